@@ -41,5 +41,5 @@ pub use operator::{Event, Input, Operator, Output, PassOn, StateWriter};
 pub use settings::{Order, RuntimeMode, Settings};
 pub use sink::{Sink, SinkWriter};
 pub use source::Source;
-pub use transform::{Lineage, Transform, TransformOutput};
+pub use transform::{FoldTrial, Lineage, Transform, TransformOutput};
 pub use watermark::{Marks, WatermarkGenerator, WatermarkSettings};

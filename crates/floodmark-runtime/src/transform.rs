@@ -64,3 +64,58 @@ impl TransformOutput {
         self.emitted.drain(..).map(|(port, batch, _)| (port, batch)).collect()
     }
 }
+
+/// A partial result costs about as much to exchange and merge as this many rows that are not folded.
+const ROWS_PER_PARTIAL: usize = 4;
+
+/// Finds out whether a folding transform shrinks the data, and rests it for a while where it does not.
+#[derive(Debug)]
+pub struct FoldTrial {
+    trial_rows_out: usize,
+    rest_rows: usize,
+    rows_in: usize,
+    rows_out: usize,
+    rows_to_rest: usize,
+}
+
+impl FoldTrial {
+    /// Judges each time that `trial_rows_out` rows have come out. If folding did not pay, `rest_rows` rows
+    /// pass unfolded before the next trial.
+    pub fn new(trial_rows_out: usize, rest_rows: usize) -> Self {
+        Self { trial_rows_out, rest_rows, rows_in: 0, rows_out: 0, rows_to_rest: 0 }
+    }
+
+    /// Counts rows that went into the fold, and the rows and partial results that it has to exchange for them.
+    pub fn note(&mut self, rows_in: usize, rows_out: usize) {
+        self.rows_in += rows_in;
+        self.rows_out += rows_out;
+        if self.rows_out >= self.trial_rows_out {
+            let pays = self.rows_in >= ROWS_PER_PARTIAL * self.rows_out;
+            (self.rows_in, self.rows_out) = (0, 0);
+            self.rows_to_rest = if pays { 0 } else { self.rest_rows };
+        }
+    }
+
+    /// Whether the next `rows` should pass unfolded.
+    pub fn rests_for(&mut self, rows: usize) -> bool {
+        let rests = self.rows_to_rest > 0;
+        self.rows_to_rest = self.rows_to_rest.saturating_sub(rows);
+        rests
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fold_rests_only_after_a_whole_trial_that_did_not_pay() {
+        let mut trial = FoldTrial::new(10, 100);
+        trial.note(9, 9);
+        assert!(!trial.rests_for(1));
+        trial.note(31, 1);
+        assert!(!trial.rests_for(1));
+        trial.note(39, 10);
+        assert_eq!([60, 60, 60].map(|rows| trial.rests_for(rows)), [true, true, false]);
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use floodmark_time::duration::millis;
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
 use serde::{Deserialize, Serialize};
 
@@ -193,11 +194,6 @@ impl Marks {
     pub fn marks(&self) -> &[Mark] {
         &self.marks
     }
-}
-
-/// A duration in milliseconds, saturating.
-pub(crate) fn millis(duration: Duration) -> i64 {
-    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
 }
 
 #[cfg(test)]

@@ -27,6 +27,13 @@ pub trait WindowAssigner<T>: Send + Sync + 'static {
         false
     }
 
+    /// Whether every record whose time is in one of these windows belongs to that window and to no other.
+    ///
+    /// It only makes a job faster: [`assign_windows`](Self::assign_windows) is then skipped for such records.
+    fn is_tumbling(&self) -> bool {
+        false
+    }
+
     /// What these windows are. It names their state in checkpoints, unless the operator has a `uid`.
     fn describe(&self) -> String {
         "custom windows".to_owned()
@@ -50,6 +57,10 @@ impl<T: 'static> WindowAssigner<T> for Box<dyn WindowAssigner<T>> {
 
     fn is_merging(&self) -> bool {
         (**self).is_merging()
+    }
+
+    fn is_tumbling(&self) -> bool {
+        (**self).is_tumbling()
     }
 
     fn describe(&self) -> String {
@@ -147,6 +158,10 @@ macro_rules! periodic_assigner {
 
             fn time_domain(&self) -> Option<TimeDomain> {
                 Some(TimeDomain::$domain)
+            }
+
+            fn is_tumbling(&self) -> bool {
+                self.0.size_ms == self.0.slide_ms
             }
 
             fn describe(&self) -> String {

@@ -1,5 +1,6 @@
 //! One series of watermarks of one partition.
 
+use floodmark_time::duration::millis;
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
 
 use super::message::Blob;
@@ -9,7 +10,7 @@ use crate::graph::NodeKind;
 use crate::monitor::TimedRecords;
 use crate::position::{Origin, Positions};
 use crate::source::Mark;
-use crate::watermark::{Jump, Timestamps, millis};
+use crate::watermark::{Jump, Timestamps};
 use crate::{AnyBatch, Marks, Order, Result, RuntimeMode, WatermarkGenerator, WatermarkSettings, bail};
 
 /// The partition whose rows are passing through a chain.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use floodmark_time::calendar::ShowTime;
+use floodmark_time::duration::millis;
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
 use serde::Serialize;
 
 use super::{ShowCount, ShowDuration, ShowWindow, Vocabulary, plural};
 use crate::monitor::{NodeReport, NodeRole, PartitionReport, PartitionState, Report};
-use crate::watermark::millis;
 
 /// A wait that ends and comes back with the same cause is not news until this much later.
 const REPEAT_AFTER: Duration = Duration::from_secs(600);

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, Int64Array};
 use arrow::datatypes::{DataType as ArrowType, Int64Type};
-use floodmark_runtime::{AnyBatch, Batch, Lineage, Result, Transform, TransformOutput, TransformSpec};
+use floodmark_runtime::{
+    AnyBatch, Batch, FoldTrial, Lineage, Result, Transform, TransformOutput, TransformSpec,
+};
 use floodmark_time::lifecycle::fire_time;
 use floodmark_time::{EpochMillis, MAX_WATERMARK};
 
@@ -27,12 +29,10 @@ const MAX_WAITING_ROWS: usize = 1 << 15;
 const MAX_WAITING_BYTES: usize = 4 << 20;
 /// Beyond this, all that is held goes to the operator, whose memory is accounted for.
 const MAX_HELD_BYTES: usize = 16 << 20;
-/// Whether folding pays is judged after each this many rows.
-const TRIAL_ROWS: usize = 1 << 17;
-/// A partial aggregate costs about as much as this many rows that are not folded.
-const ROWS_PER_PARTIAL: usize = 4;
+/// Whether folding pays is judged after each this many partial aggregates.
+const TRIAL_PARTIALS: usize = 1 << 15;
 /// After a trial that did not pay, this many rows pass before the next.
-const REST_ROWS: usize = 32 * TRIAL_ROWS;
+const REST_ROWS: usize = 1 << 22;
 
 pub(super) fn spec(spec: &Arc<Spec>, slicing: Slicing) -> TransformSpec {
     let spec = Arc::clone(spec);
@@ -44,7 +44,7 @@ pub(super) fn spec(spec: &Arc<Spec>, slicing: Slicing) -> TransformSpec {
             accumulators: spec.accumulators.fresh(),
             slots: Slots::default(),
             steps: Vec::new(),
-            trial: Trial::default(),
+            trial: FoldTrial::new(TRIAL_PARTIALS, REST_ROWS),
             waiting: Waiting::default(),
         }))
     })
@@ -64,32 +64,6 @@ pub(super) fn partial_states(partials: &Rows, range: Range<usize>) -> impl Itera
     range.map(move |row| (slices.value(row), states.value(row)))
 }
 
-/// Finds out whether folding shrinks the data.
-#[derive(Default)]
-struct Trial {
-    rows: usize,
-    new_cells: usize,
-    rows_to_rest: usize,
-}
-
-impl Trial {
-    fn note_folded(&mut self, rows: usize, new_cells: usize) {
-        self.rows += rows;
-        self.new_cells += new_cells;
-        if self.new_cells * ROWS_PER_PARTIAL > self.rows.max(TRIAL_ROWS) {
-            *self = Self { rows_to_rest: REST_ROWS, ..Self::default() };
-        } else if self.rows >= TRIAL_ROWS {
-            *self = Self::default();
-        }
-    }
-
-    fn rests_for(&mut self, rows: usize) -> bool {
-        let rests = self.rows_to_rest > 0;
-        self.rows_to_rest = self.rows_to_rest.saturating_sub(rows);
-        rests
-    }
-}
-
 struct Fold {
     spec: Arc<Spec>,
     slicing: Slicing,
@@ -97,7 +71,7 @@ struct Fold {
     accumulators: Accumulators,
     slots: Slots,
     steps: Vec<Step>,
-    trial: Trial,
+    trial: FoldTrial,
     waiting: Waiting,
 }
 
@@ -124,7 +98,7 @@ impl Fold {
             self.steps.push(Step::Add { row, slot: self.cells.slot(slice, key, &mut self.slots) });
         }
         self.accumulators.run(Some(&rows), &self.steps)?;
-        self.trial.note_folded(rows.len(), self.cells.len() - cells_before);
+        self.trial.note(rows.len(), self.cells.len() - cells_before);
         self.cells.sweep();
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use floodmark_runtime::{
-    AnyBatch, Graph, Lineage, OperatorSpec, Stream, Transform, TransformOutput, TransformSpec,
+    AnyBatch, FoldTrial, Graph, Lineage, OperatorSpec, Stream, Transform, TransformOutput, TransformSpec,
 };
 use floodmark_time::lifecycle::fire_time;
 use floodmark_time::{EpochMillis, MAX_WATERMARK};
@@ -28,9 +28,7 @@ const BLOCK_ROWS: usize = 64;
 /// Beyond these, all that is held goes to the operator, whose memory is accounted for.
 const MAX_CELLS: usize = 1 << 17;
 const MAX_WINDOWS: usize = 16;
-/// Folding pays if it exchanges at most one row for this many.
-const LEAST_SHRINKAGE: usize = 4;
-/// Whether it pays is judged after each this many exchanged rows.
+/// Whether folding pays is judged after each this many exchanged rows.
 const TRIAL_ROWS: usize = 1 << 16;
 /// After a trial that did not pay, this many rows pass before the next.
 const REST_ROWS: usize = 1 << 23;
@@ -48,7 +46,8 @@ pub(super) fn connect<K: Key, T: Data, H: Keeper<T>, O: Data>(
     let by_key = ByKey(Arc::clone(&key_selector));
     let fold = TransformSpec::new(move |_| {
         let (rules, key_selector) = (Arc::clone(&rules), Arc::clone(&key_selector));
-        let (windows, block, key_bytes, assigned, trial) = Default::default();
+        let (windows, block, key_bytes, assigned) = Default::default();
+        let trial = FoldTrial::new(TRIAL_ROWS, REST_ROWS);
         Ok(Box::new(Fold { rules, key_selector, windows, block, key_bytes, assigned, trial }))
     });
     let records = graph.transform(name, input, fold.folding());
@@ -84,13 +83,6 @@ impl<K, C> Cells<K, C> {
     }
 }
 
-#[derive(Default)]
-struct Trial {
-    rows_in: usize,
-    rows_out: usize,
-    rows_to_rest: usize,
-}
-
 struct Fold<K, T: Clone, H: Keeper<T>, O> {
     rules: Arc<Rules<K, T, H, O>>,
     key_selector: KeySelector<K, T>,
@@ -99,7 +91,7 @@ struct Fold<K, T: Clone, H: Keeper<T>, O> {
     block: Vec<(usize, usize, K, usize)>,
     key_bytes: Vec<u8>,
     assigned: Vec<TimeWindow>,
-    trial: Trial,
+    trial: FoldTrial,
 }
 
 impl<K: Key, T: Data, H: Keeper<T>, O: Data> Fold<K, T, H, O> {
@@ -150,8 +142,7 @@ impl<K: Key, T: Data, H: Keeper<T>, O: Data> Fold<K, T, H, O> {
 impl<K: Key, T: Data, H: Keeper<T>, O: Data> Transform for Fold<K, T, H, O> {
     fn apply(&mut self, batch: AnyBatch, output: &mut TransformOutput) -> Result<()> {
         let rows: Vec<Stamped<T>> = batch.downcast()?;
-        if !output.can_fold() || self.trial.rows_to_rest > 0 {
-            self.trial.rows_to_rest = self.trial.rows_to_rest.saturating_sub(rows.len());
+        if !output.can_fold() || self.trial.rests_for(rows.len()) {
             output.emit(0, rows, Lineage::Same);
             return Ok(());
         }
@@ -171,14 +162,9 @@ impl<K: Key, T: Data, H: Keeper<T>, O: Data> Transform for Fold<K, T, H, O> {
             }
         }
         self.fold_block(&rows);
-        self.trial.rows_in += rows.len();
-        self.trial.rows_out += others.len();
+        self.trial.note(rows.len(), others.len());
         let unfolded: Vec<_> = others.iter().map(|&row| rows[row as usize].clone()).collect();
         output.emit(0, unfolded, Lineage::Rows(others));
-        if self.trial.rows_out >= TRIAL_ROWS {
-            let pays = self.trial.rows_in >= LEAST_SHRINKAGE * self.trial.rows_out;
-            self.trial = Trial { rows_to_rest: if pays { 0 } else { REST_ROWS }, ..Trial::default() };
-        }
         let cells: usize = self.windows.iter().map(|window| window.keys.len()).sum();
         if cells > MAX_CELLS { self.flush(MAX_WATERMARK, output) } else { Ok(()) }
     }
@@ -186,7 +172,7 @@ impl<K: Key, T: Data, H: Keeper<T>, O: Data> Transform for Fold<K, T, H, O> {
     fn flush(&mut self, watermark: EpochMillis, output: &mut TransformOutput) -> Result<()> {
         let due = self.windows.extract_if(.., |cells| fire_time(cells.span.1) <= watermark);
         for Cells { span, mut contents, keys, .. } in due {
-            self.trial.rows_out += keys.len();
+            self.trial.note(0, keys.len());
             let partial =
                 |(id, key): (KeyId, K)| Some(Stamped((key, span, contents.get_mut(&id)?.take()?), span.0));
             output.emit(PARTIALS, keys.into_iter().filter_map(partial).collect::<Vec<_>>(), Lineage::Folded);

@@ -1,6 +1,5 @@
 //! The builder of a window operator.
 
-use std::any::Any;
 use std::marker::PhantomData;
 use std::ops::AddAssign;
 use std::sync::Arc;
@@ -14,8 +13,8 @@ use super::functions::Sum;
 use super::logic::{Rules, WindowLogic};
 use super::pane::{AnyTrigger, Closing, NeverTrigger};
 use super::{
-    AggregateFunction, EventTimeTrigger, Evictor, ProcessingTimeTrigger, Trigger, TumblingEventTimeWindows,
-    WindowAssigner, WindowContext, WindowResult,
+    AggregateFunction, EventTimeTrigger, Evictor, ProcessingTimeTrigger, Trigger, WindowAssigner,
+    WindowContext, WindowResult,
 };
 use crate::plan::{Kind, Writes, located};
 use crate::time::TimeDomain;
@@ -29,7 +28,6 @@ use crate::{BoxError, Collector, Data, DataStream, Key, KeyedStream, OutputTag};
 pub struct WindowedStream<K, T, Of = KeyedStream<K, T>> {
     input: KeyedStream<K, T>,
     assigner: Box<dyn WindowAssigner<T>>,
-    is_tumbling: bool,
     trigger: Option<Box<dyn AnyTrigger<T>>>,
     evictor: Option<Box<dyn Evictor<T>>>,
     allowed_lateness: Duration,
@@ -72,12 +70,10 @@ impl<K: Key, T: Data, Of> WindowedStream<K, T, Of> {
     #[track_caller]
     pub(crate) fn new(input: KeyedStream<K, T>, assigner: impl WindowAssigner<T>) -> Self {
         input.stream.plan.check("window", assigner.validate());
-        let is_tumbling = (&assigner as &dyn Any).is::<TumblingEventTimeWindows>();
         let (assigner, allowed_lateness) = (Box::new(assigner), Duration::ZERO);
         Self {
             input,
             assigner,
-            is_tumbling,
             trigger: None,
             evictor: None,
             allowed_lateness,
@@ -120,16 +116,14 @@ impl<K: Key, T: Data, Of> WindowedStream<K, T, Of> {
         + Sync
         + 'static,
     ) -> DataStream<O> {
-        let Self {
-            input, assigner, is_tumbling, trigger, allowed_lateness, late_output, ignores_order, ..
-        } = self;
+        let Self { input, assigner, trigger, allowed_lateness, late_output, ignores_order, .. } = self;
         let domain = assigner.time_domain();
         let state_name = format!("{what} over {}", assigner.describe());
         let allowed_lateness_ms =
             if domain == Some(TimeDomain::EventTime) { millis(allowed_lateness) } else { 0 };
         let rules = Rules {
             is_merging: assigner.is_merging(),
-            is_tumbling,
+            is_tumbling: assigner.is_tumbling(),
             assigner,
             closing: Closing { domain, allowed_lateness_ms },
             has_default_trigger: trigger.is_none(),

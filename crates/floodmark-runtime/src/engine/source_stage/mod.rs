@@ -6,6 +6,7 @@ mod turns;
 use std::collections::{BTreeSet, VecDeque};
 
 use floodmark_time::EpochMillis;
+use floodmark_time::duration::millis;
 
 pub(super) use turns::Turn;
 
@@ -20,7 +21,6 @@ use super::topology::Stage;
 use crate::monitor::{Activity, DropReason, Dropped, PartitionState, RecordId};
 use crate::position::{Origin, Point, Positions};
 use crate::source::{Decoded, Malformed};
-use crate::watermark::millis;
 use crate::{AnyBatch, Result, Source, bail};
 
 /// A chunk costs what it sends, plus this share of its own size for what folding may have kept of it.

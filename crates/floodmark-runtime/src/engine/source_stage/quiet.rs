@@ -1,12 +1,12 @@
 //! What the clock does to a source: idleness, periodic watermarks, and watermarks that follow it.
 
+use floodmark_time::duration::millis;
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
 
 use super::SourceStage;
 use crate::engine::message::Reply;
 use crate::engine::shared::Environment;
 use crate::engine::topology::Stage;
-use crate::watermark::millis;
 use crate::{Result, RuntimeMode};
 
 const FOLLOW_INTERVAL_MS: i64 = 100;
