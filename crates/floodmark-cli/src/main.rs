@@ -4,12 +4,10 @@ mod advise;
 mod args;
 mod check;
 mod console;
-mod grid;
 mod output;
 mod run;
 mod script;
 mod signals;
-mod ui;
 
 use std::process::ExitCode;
 

@@ -41,17 +41,20 @@ struct Inner {
 }
 
 impl Error {
-    /// An error of the given kind.
-    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Inner { kind, message: message.into(), source: None }))
-    }
-
     /// Whose problem this is.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
+    /// An error of the given kind. Like the two methods below, it is for floodmark's own crates, and is
+    /// not part of the API.
+    #[doc(hidden)]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Inner { kind, message: message.into(), source: None }))
+    }
+
     /// Puts the place where it happened in front of the message.
+    #[doc(hidden)]
     #[must_use]
     pub fn at(mut self, place: impl fmt::Display) -> Self {
         self.0.message = format!("{place}: {}", self.0.message);
@@ -59,6 +62,7 @@ impl Error {
     }
 
     /// Keeps the error that caused this one, for [`std::error::Error::source`].
+    #[doc(hidden)]
     #[must_use]
     pub fn caused_by(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         self.0.source = Some(source.into());

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use crate::engine::{Launch, Signals, Topology};
 use crate::monitor::Monitor;
@@ -88,6 +89,10 @@ impl Job {
     /// What can end the job.
     pub fn control(&self) -> Control {
         self.context.control.clone()
+    }
+
+    pub(crate) fn explain_after(&self) -> Duration {
+        self.settings.explain_after
     }
 
     /// Runs the job on threads of its own, and returns once they have all ended.

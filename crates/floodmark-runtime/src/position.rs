@@ -62,6 +62,18 @@ impl Point {
     }
 }
 
+/// What tells one record of a source from all others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct RecordKey {
+    pub(crate) origin: Origin,
+    offset: u64,
+    /// Of the records that share an offset, as those of one Kafka message do.
+    part: u32,
+}
+
+/// Starts the tail of each record in a batch where some share an offset. No suffix starts with it.
+const SHARED_OFFSET: u8 = 0xF1;
+
 /// Consecutive rows with the same watermark and origin.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Span {
@@ -89,8 +101,11 @@ impl Positions {
         let end = offsets.len() as u32;
         let spans = vec![Span { watermark: MIN_WATERMARK, origin, seen: MIN_WATERMARK, end }];
         let has_repeats = offsets.windows(2).fold(false, |found, pair| found | (pair[0] == pair[1]));
-        let positions = Self { spans, offsets, ..Self::default() };
-        if has_repeats { positions.with_suffix(|row| row) } else { positions }
+        let mut positions = Self { spans, offsets, ..Self::default() };
+        if has_repeats {
+            (0..positions.len()).for_each(|row| positions.push_tail(row, &[SHARED_OFFSET], Some(row)));
+        }
+        positions
     }
 
     /// `rows` rows at one point, in no order.
@@ -150,6 +165,29 @@ impl Positions {
         let Some(&end) = self.tail_ends.get(row) else { return &[] };
         let start = row.checked_sub(1).map_or(0, |before| self.tail_ends[before]);
         &self.tails[start as usize..end as usize]
+    }
+
+    /// The record that a row has come from, if its origin is a partition.
+    pub(crate) fn record_key(&self, row: usize) -> Option<RecordKey> {
+        let Point { origin, offset, .. } = self.point(row)?;
+        let part = match *self.tail(row) {
+            [SHARED_OFFSET, 0xF0, a, b, c, d, ..] => u32::from_be_bytes([a, b, c, d]),
+            [SHARED_OFFSET, small, ..] => small.into(),
+            _ => 0,
+        };
+        Some(RecordKey { origin, offset, part })
+    }
+
+    /// Which of these rows, which are in order, transforms have turned into a row of `later`.
+    pub(crate) fn ancestor_of(&self, later: &Self, row: usize) -> Option<usize> {
+        let (point, tail) = (later.point(row)?, later.tail(row));
+        let (mut low, mut high) = (0, self.len());
+        while high - low > 1 {
+            let middle = low.midpoint(high);
+            let is_after = (self.offsets[middle], self.tail(middle)) > (point.offset, tail);
+            *(if is_after { &mut high } else { &mut low }) = middle;
+        }
+        (self.point(low) == Some(point) && tail.starts_with(self.tail(low))).then_some(low)
     }
 
     pub(crate) fn seen_watermarks(&self) -> impl Iterator<Item = (Range<usize>, EpochMillis)> + '_ {

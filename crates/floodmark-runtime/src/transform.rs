@@ -42,8 +42,13 @@ pub struct TransformOutput {
 impl TransformOutput {
     /// Passes a batch on. Of several on one port, the earlier one's rows come first for each input row.
     pub fn emit(&mut self, port: usize, batch: impl Batch, lineage: Lineage) {
+        self.emit_any(port, AnyBatch::new(batch), lineage);
+    }
+
+    /// Like [`emit`](Self::emit), for a transform that does not know the type of its batches.
+    pub fn emit_any(&mut self, port: usize, batch: AnyBatch, lineage: Lineage) {
         if batch.num_rows() > 0 {
-            self.emitted.push((port, AnyBatch::new(batch), lineage));
+            self.emitted.push((port, batch, lineage));
         }
     }
 

@@ -34,6 +34,14 @@ pub trait WindowAssigner<T>: Send + Sync + 'static {
         false
     }
 
+    /// The end of the first window of any record at `time`, if that depends on nothing else.
+    ///
+    /// It only lets the dashboard draw the windows.
+    fn first_window_end(&self, time: Timestamp) -> Option<Timestamp> {
+        let _ = time;
+        None
+    }
+
     /// What these windows are. It names their state in checkpoints, unless the operator has a `uid`.
     fn describe(&self) -> String {
         "custom windows".to_owned()
@@ -61,6 +69,10 @@ impl<T: 'static> WindowAssigner<T> for Box<dyn WindowAssigner<T>> {
 
     fn is_tumbling(&self) -> bool {
         (**self).is_tumbling()
+    }
+
+    fn first_window_end(&self, time: Timestamp) -> Option<Timestamp> {
+        (**self).first_window_end(time)
     }
 
     fn describe(&self) -> String {
@@ -102,6 +114,14 @@ impl Periodic {
         } else {
             windows.extend(slicing::sliding_starts(time, self.size_ms, self.slide_ms, offset_ms).map(window));
         }
+    }
+
+    /// Windows end at every slide too.
+    fn first_end(&self, time: Timestamp) -> Option<Timestamp> {
+        let offset_ms = self.offset.as_millis().checked_add(self.size_ms)?;
+        let last_end =
+            (self.slide_ms > 0).then(|| slicing::period_start(time.as_millis(), self.slide_ms, offset_ms))?;
+        Some(Timestamp::from_millis(last_end) + self.slide)
     }
 
     fn describe(&self, domain: TimeDomain) -> String {
@@ -162,6 +182,10 @@ macro_rules! periodic_assigner {
 
             fn is_tumbling(&self) -> bool {
                 self.0.size_ms == self.0.slide_ms
+            }
+
+            fn first_window_end(&self, time: Timestamp) -> Option<Timestamp> {
+                self.0.first_end(time)
             }
 
             fn describe(&self) -> String {
@@ -331,6 +355,18 @@ mod tests {
             bounds(SlidingEventTimeWindows::of(10 * MS, 5 * MS).with_offset(MS), 7),
             [(6, 16), (1, 11)]
         );
+    }
+
+    #[test]
+    fn the_first_end_is_that_of_the_earliest_window() {
+        let sliding = SlidingEventTimeWindows::of(10 * MS, 4 * MS).with_offset(MS);
+        for time in -20..20 {
+            let first_end = WindowAssigner::<()>::first_window_end(&sliding, Timestamp::from_millis(time));
+            assert_eq!(
+                first_end.map(Timestamp::as_millis),
+                bounds(sliding, time).last().map(|window| window.1)
+            );
+        }
     }
 
     #[test]

@@ -1,7 +1,9 @@
 //! Event time without I/O, threads or a clock: the window lifecycle and watermark rules that SQL
 //! and the typed API share.
 //!
-//! Internal to floodmark, with no stable API. Use the `floodmark` crate.
+//! Internal to floodmark. Use the `floodmark` crate, which exports some of these types. **Their public
+//! methods are part of its API**, so what only the other crates may call is a free function here.
+#![warn(missing_docs, missing_debug_implementations)]
 
 pub mod assigner;
 pub mod calendar;

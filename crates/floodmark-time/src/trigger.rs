@@ -1,5 +1,6 @@
 //! Triggers say when a window fires. When it closes is a separate matter: see [`crate::lifecycle`].
 
+use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -9,7 +10,7 @@ use crate::duration::{SignedDuration, check_length, millis};
 use crate::timestamp::Timestamp;
 use crate::window::{TimeDomain, TimeWindow};
 
-/// What to do with a window.
+/// What to do with a window: whether to fire it, and whether to purge it. There will be no others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TriggerResult {
     /// Nothing.
@@ -119,6 +120,12 @@ pub struct TriggerContext<'a> {
     window: TimeWindow,
     moment: Moment,
     timers: &'a mut dyn WindowTimers,
+}
+
+impl fmt::Debug for TriggerContext<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TriggerContext").field("window", &self.window).finish_non_exhaustive()
+    }
 }
 
 impl TriggerContext<'_> {
@@ -238,6 +245,10 @@ impl<T> Trigger<T> for CountTrigger {
 
     fn on_merge(&self, seen: impl Iterator<Item = u64>, _: &mut TriggerContext<'_>) -> u64 {
         seen.sum()
+    }
+
+    fn validate(&self) -> Result<(), String> {
+        if self.count == 0 { Err("the number of records must be 1 or more".to_owned()) } else { Ok(()) }
     }
 }
 

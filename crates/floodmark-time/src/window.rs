@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::lifecycle;
 use crate::timestamp::Timestamp;
 
-/// A kind of time.
+/// A kind of time. There will be no others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum TimeDomain {
     /// The time in the records, which the watermark moves.

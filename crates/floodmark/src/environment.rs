@@ -1,15 +1,17 @@
 //! Where a job is described and started.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use floodmark_runtime::explain::Vocabulary;
+use floodmark_runtime::explain::{Vocabulary, WindowEnds};
 use floodmark_runtime::options::Options;
-use floodmark_runtime::{Graph, Settings, store};
+use floodmark_runtime::{Graph, Settings, bail, error, store};
 
+use crate::advice::window_ends;
 use crate::job::{Listeners, PreparedJob};
 use crate::plan::{Kind, Node, Outlet, Plan, into_graph};
 use crate::source::{Channel, IntoSource, Iterators, SourceNode};
@@ -27,19 +29,26 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        let (options, mut settings): (Options, _) = (self.options.iter().collect(), Settings::default());
+        settings.read(&options)?;
+        options.refuse_unread().map(|()| settings)
+    }
+
     /// Adds to `settings` what options cannot say.
     pub(crate) fn prepare(
         &self,
         graph: Graph,
         mut settings: Settings,
         vocabulary: Vocabulary,
+        window_ends: WindowEnds,
     ) -> Result<PreparedJob> {
         settings.clock = self.clock.clone().unwrap_or(settings.clock);
         #[cfg(feature = "cluster")]
         if let Some(cluster) = &self.cluster {
             settings.cluster = Some(cluster.clone().checked()?);
         }
-        PreparedJob::new(graph, settings, self.listeners.clone(), vocabulary)
+        PreparedJob::new(graph, settings, self.listeners.clone(), vocabulary, window_ends)
     }
 }
 
@@ -93,8 +102,12 @@ impl StreamExecutionEnvironment {
     /// A job that finds a checkpoint there goes on from it, with any number of workers. See
     /// [`DataStream::uid`] for how state finds its operator in a job that has changed.
     #[doc(alias = "enable_checkpointing")]
-    pub fn with_checkpoints(self, location: impl Into<String>) -> Self {
-        self.with_option(store::LOCATION, location)
+    pub fn with_checkpoints(self, location: impl AsRef<OsStr>) -> Self {
+        let location = location.as_ref();
+        if location.to_str().is_none() {
+            self.plan.refuse(error!(Invalid, "the checkpoint location {} is not UTF-8", location.display()));
+        }
+        self.with_option(store::LOCATION, location.to_string_lossy())
     }
 
     /// Sets the time between checkpoints. Sinks commit at this interval even if no checkpoints are stored.
@@ -137,9 +150,13 @@ impl StreamExecutionEnvironment {
 
     /// A stream from a [source](crate::source).
     pub fn from_source<S: IntoSource>(&self, source: S) -> DataStream<S::Record> {
-        match source.into_source(Internal(())) {
-            Ok(SourceNode { name, source }) => {
-                let node = self.plan.add(Node::new(name, Kind::Source(source)));
+        self.add_source(source.into_source(Internal(())))
+    }
+
+    fn add_source<T: Data>(&self, source: Result<SourceNode>) -> DataStream<T> {
+        match source {
+            Ok(SourceNode { name, source, is_feed }) => {
+                let node = self.plan.add(Node::new(name, Kind::Source { source, is_feed }));
                 DataStream::new(&self.plan, vec![Outlet { node, port: 0 }])
             }
             Err(error) => {
@@ -172,7 +189,7 @@ impl StreamExecutionEnvironment {
     ///
     /// A channel cannot be read again, so what it gave after the last checkpoint is lost in a crash.
     pub fn from_channel<T: Data>(&self, receiver: Receiver<T>) -> DataStream<T> {
-        self.from_source(Channel::new(receiver))
+        self.add_source(Channel::new(receiver).into_source(Internal(())).map(SourceNode::feed))
     }
 
     /// Runs the job until its input ends.
@@ -189,12 +206,12 @@ impl StreamExecutionEnvironment {
     }
 
     fn prepare(self) -> Result<PreparedJob> {
-        let options: Options = self.setup.options.iter().collect();
-        let mut settings = Settings::default();
-        settings.read(&options)?;
-        options.refuse_unread()?;
-
-        let graph = into_graph(self.plan.finish()?, &mut settings)?;
-        self.setup.prepare(graph, settings, Vocabulary::Rust)
+        let (mut settings, nodes) = (self.setup.settings()?, self.plan.finish()?);
+        if !nodes.iter().any(|node| matches!(node.kind, Kind::Sink(_) | Kind::Subgraph(_))) {
+            bail!(Invalid, "the job has no sink; end a stream with print, collect, for_each or sink_to");
+        }
+        let window_ends = window_ends(&nodes);
+        let graph = into_graph(nodes, &mut settings)?;
+        self.setup.prepare(graph, settings, Vocabulary::Rust, window_ends)
     }
 }

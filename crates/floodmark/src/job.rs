@@ -2,17 +2,20 @@
 
 use std::io::Write as _;
 use std::path::PathBuf;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
-use floodmark_runtime::explain::{DroppedFile, Explainer, REVIEW_INTERVAL, Tracer, Vocabulary};
+use floodmark_runtime::explain::{
+    DroppedFile, Review, ShowText, Supervisor, Tracer, Vocabulary, WindowEnds, supervise,
+};
 use floodmark_runtime::monitor::{Monitor, Observer};
 use floodmark_runtime::{Control, Graph, Job, Settings, error, io_error};
 
 use crate::{JobReport, Result};
 
 type Listener = Arc<dyn Fn(&str) + Send + Sync>;
+type Page = Box<dyn Supervisor + Send>;
+type OpenPage = Arc<dyn Fn(&mut Settings, Vocabulary, WindowEnds) -> Page + Send + Sync>;
 
 /// Who hears from a job.
 #[derive(Default, Clone)]
@@ -20,25 +23,38 @@ pub(crate) struct Listeners {
     pub(crate) notices: Option<Listener>,
     pub(crate) trace: Option<Listener>,
     pub(crate) dropped_file: Option<PathBuf>,
+    pub(crate) page: Option<OpenPage>,
 }
 
 impl Observer for Listeners {
     fn on_notice(&self, text: &str) {
-        match &self.notices {
-            Some(listener) => listener(text),
-            // With standard error closed there is nobody to tell.
-            None => drop(writeln!(std::io::stderr(), "floodmark: {text}")),
+        if let Some(listener) = &self.notices {
+            return listener(text);
         }
+        let lines: Vec<_> = text.lines().map(|line| ShowText(line).to_string()).collect();
+        // With standard error closed there is nobody to tell.
+        drop(writeln!(std::io::stderr(), "floodmark: {}", lines.join("\n  ")));
+    }
+}
+
+/// Passes each review on to whoever listens.
+struct Audience {
+    listeners: Arc<Listeners>,
+    page: Option<Page>,
+}
+
+impl Supervisor for Audience {
+    fn review(&mut self, review: &Review<'_>) -> Result<()> {
+        self.page.as_mut().map_or(Ok(()), |page| page.review(review))?;
+        review.news().for_each(|text| self.listeners.on_notice(text));
+        Ok(())
     }
 }
 
 pub(crate) struct PreparedJob {
     job: Job,
     vocabulary: Vocabulary,
-    explain_after: Duration,
-    listeners: Arc<Listeners>,
-    tracer: Option<Arc<Tracer>>,
-    dropped_file: Option<Arc<DroppedFile>>,
+    audience: Audience,
 }
 
 impl PreparedJob {
@@ -47,58 +63,29 @@ impl PreparedJob {
         mut settings: Settings,
         listeners: Listeners,
         vocabulary: Vocabulary,
+        window_ends: WindowEnds,
     ) -> Result<Self> {
+        if let Some(listener) = listeners.trace.clone() {
+            settings.observers.push(Arc::new(Tracer::new(move |line| listener(line))));
+        }
+        if let Some(path) = &listeners.dropped_file {
+            settings.observers.push(Arc::new(DroppedFile::open(path, settings.checkpoint_store.is_some())?));
+        }
+        let page = listeners.page.as_ref().map(|open| open(&mut settings, vocabulary, window_ends));
         let listeners = Arc::new(listeners);
-        let tracer =
-            listeners.trace.clone().map(|listener| Arc::new(Tracer::new(move |line| listener(line))));
-        let open =
-            |path: &PathBuf| DroppedFile::open(path, settings.checkpoint_store.is_some()).map(Arc::new);
-        let dropped_file = listeners.dropped_file.as_ref().map(open).transpose()?;
         settings.observers.push(listeners.clone());
-        settings.observers.extend(tracer.clone().map(|tracer| tracer as _));
-        settings.observers.extend(dropped_file.clone().map(|file| file as _));
-        let explain_after = settings.explain_after;
-        Ok(Self {
-            job: Job::new(graph, settings)?,
-            vocabulary,
-            explain_after,
-            listeners,
-            tracer,
-            dropped_file,
-        })
+        Ok(Self { job: Job::new(graph, settings)?, vocabulary, audience: Audience { listeners, page } })
     }
 
-    pub(crate) fn run(self) -> Result<JobReport> {
-        let Self { job, vocabulary, explain_after, listeners, tracer, dropped_file } = self;
-        let monitor = job.monitor();
-        let mut explainer = Explainer::new(vocabulary, explain_after);
-        let mut review =
-            || explainer.review(&monitor.report()).iter().for_each(|text| listeners.on_notice(text));
-        let (running, ended) = mpsc::channel::<()>();
-        let outcome = thread::scope(|scope| {
-            let (review, tracer, dropped_file) = (&mut review, &tracer, &dropped_file);
-            scope.spawn(move || {
-                while ended.recv_timeout(REVIEW_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
-                    tracer.iter().for_each(|tracer| tracer.tick());
-                    // A failure shows again at the last flush, which can report it.
-                    drop(dropped_file.as_ref().map(|file| file.flush()));
-                    review();
-                }
-            });
-            let _running = running;
-            job.run()
-        });
-        tracer.iter().for_each(|tracer| tracer.finish());
-        review();
-        let flushed = dropped_file.map_or(Ok(()), |file| file.flush());
-        let outcome = outcome?;
-        flushed?;
-        Ok(JobReport::new(&monitor.report(), Some(outcome), vocabulary, listeners.dropped_file.as_deref()))
+    pub(crate) fn run(mut self) -> Result<JobReport> {
+        let (outcome, report) = supervise(self.job, self.vocabulary, &mut self.audience);
+        let dropped_file = self.audience.listeners.dropped_file.as_deref();
+        Ok(JobReport::new(&report, Some(outcome?), self.vocabulary, dropped_file))
     }
 
     pub(crate) fn spawn(self) -> Result<RunningJob> {
         let client = JobClient { control: self.job.control(), monitor: self.job.monitor() };
-        let thread = thread::Builder::new().name("floodmark-job".into()).spawn(move || self.run());
+        let thread = thread::Builder::new().name("floodmark-watch".into()).spawn(move || self.run());
         Ok(RunningJob {
             client,
             thread: Some(thread.map_err(|cause| io_error("cannot start a thread", cause))?),
@@ -142,7 +129,7 @@ impl RunningJob {
     /// Waits for the job to end.
     pub fn wait(mut self) -> Result<JobReport> {
         let result = self.thread.take().and_then(|thread| thread.join().ok());
-        result.unwrap_or_else(|| Err(error!(Function, "a listener for notices or the trace has panicked")))
+        result.unwrap_or_else(|| Err(error!(Internal, "the job's thread has panicked")))
     }
 }
 

@@ -35,14 +35,15 @@
 //! | set up and run a job | [`StreamExecutionEnvironment`], [`RunningJob`], [`JobReport`] |
 //! | read and write | [`source`], [`sink`] |
 //! | say what time it is | [`WatermarkStrategy`], [`time`] |
+//! | find the watermark delay that the data needs | [`StreamExecutionEnvironment::advise`] |
 //! | transform records | [`DataStream`] |
 //! | compute over windows | [`window`] |
 //! | keep state and set timers | [`KeyedProcessFunction`], [`state`] |
 //! | combine two streams | [`join`], [`DataStream::connect`] |
 //! | test without threads | [`testing`] |
 //!
-//! The cargo features `cluster`, `kafka`, `s3` and `sql` add several machines, Kafka, checkpoints in S3 and
-//! Flink SQL. None is on by default.
+//! The cargo features `cluster`, `dashboard`, `kafka`, `s3` and `sql` add several machines, a live page with
+//! metrics, Kafka, checkpoints in S3 and Flink SQL. None is on by default.
 #![warn(missing_docs, missing_debug_implementations)]
 
 /// Implements `Debug` for a type whose insides are not for users, whatever its parameters are.
@@ -56,9 +57,12 @@ macro_rules! opaque_debug {
     };
 }
 
+mod advice;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod collector;
+#[cfg(feature = "dashboard")]
+mod dashboard;
 mod data;
 mod encoding;
 mod environment;
@@ -80,9 +84,12 @@ pub mod time;
 mod watermark;
 pub mod window;
 
+pub use advice::{Advice, StreamAdvice};
 #[cfg(feature = "cluster")]
 pub use cluster::Cluster;
 pub use collector::{Collector, OutputTag};
+#[cfg(feature = "dashboard")]
+pub use dashboard::Dashboard;
 pub use data::{BoxError, Data, Either, Key};
 pub use environment::{RuntimeMode, StreamExecutionEnvironment};
 #[doc(inline)]
@@ -100,6 +107,12 @@ mod sealed {
     /// A method that takes this can be neither called nor implemented outside the crate.
     #[derive(Debug)]
     pub struct Internal(pub(crate) ());
+}
+
+/// The title of this program's pages.
+fn program_name() -> String {
+    let path = std::env::current_exe().unwrap_or_default();
+    path.file_stem().unwrap_or("job".as_ref()).to_string_lossy().into_owned()
 }
 
 /// What most jobs need: `use floodmark::prelude::*`.

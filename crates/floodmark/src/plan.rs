@@ -1,7 +1,7 @@
 //! A job while it is being described. It becomes the runtime's graph, or is run by the test harness.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::panic::Location;
 use std::rc::Rc;
@@ -13,6 +13,7 @@ use floodmark_runtime::{
 };
 use floodmark_time::EpochMillis;
 
+use crate::advice::{Judge, Undelayed};
 use crate::collector::SideOutput;
 use crate::{Error, Result};
 
@@ -45,13 +46,19 @@ type AddSubgraph = Box<dyn FnOnce(&mut Graph, &[Stream], &mut Settings) -> Resul
 pub(crate) type Connect = Box<dyn FnOnce((&mut Graph, &str), (OperatorSpec, Stream)) -> OperatorSpec>;
 
 pub(crate) enum Kind {
-    Source(Arc<dyn Source>),
+    Source {
+        source: Arc<dyn Source>,
+        /// Whether its records exist only as they come, as a socket's do, so that it has no present end.
+        is_feed: bool,
+    },
     Watermarks {
         settings: WatermarkSettings,
         factory: Factory<dyn WatermarkGenerator>,
         gather: fn(WatermarkSpec) -> WatermarkSpec,
         /// Cuts rows off the front of a batch, so that the test harness can put watermarks between them.
         take_front: fn(&mut AnyBatch, usize) -> Result<AnyBatch>,
+        /// `None` if its timestamps come from the clock, so that there is nothing to advise on.
+        undelayed: Option<Undelayed>,
     },
     Step {
         factory: Factory<dyn Step>,
@@ -62,6 +69,8 @@ pub(crate) enum Kind {
         state_name: String,
         factory: Factory<dyn Operator>,
         connect: Connect,
+        /// `None` if the watermark does not matter to it.
+        judge: Option<Judge>,
     },
     Sink(Arc<dyn Sink>),
     /// Nodes that another front end adds. It gets the main outputs of all earlier nodes, and returns its own.
@@ -141,7 +150,7 @@ impl Plan {
         let mut found: Vec<bool> = Vec::new();
         for node in &self.0.borrow().nodes {
             found.push(match &node.kind {
-                Kind::Source(source) => source.emits_watermarks(),
+                Kind::Source { source, .. } => source.emits_watermarks(),
                 Kind::Watermarks { .. } => true,
                 _ => {
                     node.inputs.is_empty()
@@ -162,40 +171,53 @@ impl Plan {
     }
 
     pub(crate) fn finish(&self) -> Result<Vec<Node>> {
-        let Draft { nodes, error } = self.0.take();
+        let Draft { mut nodes, error } = self.0.take();
         error.map_or(Ok(()), Err)?;
         let mut uids = HashSet::new();
         if let Some(uid) = nodes.iter().filter_map(|node| node.uid.as_ref()).find(|uid| !uids.insert(*uid)) {
             bail!(Invalid, "two operators have the uid {uid:?}; give each its own");
         }
+        name_uniquely(&mut nodes);
         Ok(nodes)
     }
 }
 
-pub(crate) fn into_graph(nodes: Vec<Node>, settings: &mut Settings) -> Result<Graph> {
-    if !nodes.iter().any(|node| matches!(node.kind, Kind::Sink(_) | Kind::Subgraph(_))) {
-        bail!(Invalid, "the job has no sink; end a stream with print, collect, for_each or sink_to");
+/// The runtime finds the state of all but operators by the node's name.
+fn name_uniquely(nodes: &mut [Node]) {
+    let mut counts = HashMap::<String, usize>::new();
+    for node in nodes {
+        if matches!(node.kind, Kind::Source { .. } | Kind::Watermarks { .. } | Kind::Sink(_)) {
+            let name = node.uid.as_ref().unwrap_or(&node.name).clone();
+            let count = counts.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
+            node.name = if *count == 1 { name } else { format!("{name} {count}") };
+        }
     }
+}
+
+/// For each node, the sources that its records come from.
+pub(crate) fn upstream_sources(nodes: &[Node]) -> Vec<BTreeSet<usize>> {
+    let mut all: Vec<BTreeSet<usize>> = Vec::new();
+    for (index, node) in nodes.iter().enumerate() {
+        let itself = matches!(node.kind, Kind::Source { .. }).then_some(index);
+        all.push(node.inputs.iter().flat_map(|input| &all[input.node]).copied().chain(itself).collect());
+    }
+    all
+}
+
+pub(crate) fn into_graph(nodes: Vec<Node>, settings: &mut Settings) -> Result<Graph> {
     let mut graph = Graph::default();
     let mut outputs: Vec<Stream> = Vec::new();
-    let mut name_counts = HashMap::<String, usize>::new();
     for Node { name, uid, inputs, kind, side_outputs, .. } in nodes {
         let inputs: Vec<_> =
             inputs.iter().map(|outlet| graph.port(outputs[outlet.node], outlet.port)).collect();
         let input = graph.union(&inputs);
-        // The runtime finds the state of all but operators by the node's name, so that must be unique.
-        let mut unique_name = || {
-            let name = uid.clone().unwrap_or_else(|| name.clone());
-            let count = name_counts.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
-            if *count == 1 { name } else { format!("{name} {count}") }
-        };
         outputs.push(match kind {
-            Kind::Source(source) => {
-                graph.source(&unique_name(), SourceSpec { source, declaration_index: 0 }).rows
+            Kind::Source { source, .. } => {
+                graph.source(&name, SourceSpec { source, declaration_index: 0 }).rows
             }
             Kind::Watermarks { settings, factory, gather, .. } => {
                 let spec = WatermarkSpec::new(settings, move |context| Ok(factory(context, &[])));
-                graph.watermarks(&unique_name(), input, gather(spec))
+                graph.watermarks(&name, input, gather(spec))
             }
             Kind::Step { factory, reads_watermarks } => {
                 let spec = TransformSpec::new(move |context| {
@@ -203,7 +225,7 @@ pub(crate) fn into_graph(nodes: Vec<Node>, settings: &mut Settings) -> Result<Gr
                 });
                 graph.transform(&name, input, if reads_watermarks { spec.reading_watermarks() } else { spec })
             }
-            Kind::Operator { state_name, factory, connect } => {
+            Kind::Operator { state_name, factory, connect, .. } => {
                 let state_name = uid.unwrap_or(state_name);
                 let spec = OperatorSpec::new(state_name, move |context| Ok(factory(context, &side_outputs)));
                 let spec = connect((&mut graph, &name), (spec, input));
@@ -211,7 +233,7 @@ pub(crate) fn into_graph(nodes: Vec<Node>, settings: &mut Settings) -> Result<Gr
             }
             Kind::Subgraph(add) => add(&mut graph, &outputs, settings)?,
             Kind::Sink(sink) => {
-                graph.sink(&unique_name(), input, sink);
+                graph.sink(&name, input, sink);
                 input
             }
         });

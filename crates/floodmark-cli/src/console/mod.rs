@@ -9,6 +9,7 @@ use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 
 use floodmark_runtime::explain::ShowText;
+use floodmark_runtime::monitor::Observer;
 use floodmark_runtime::{Result, error, io_error};
 use parking_lot::Mutex;
 use unicode_width::UnicodeWidthChar;
@@ -78,6 +79,15 @@ pub(crate) fn harmless_lines(text: &str) -> String {
 /// Says something with a label, such as `warning`. Further lines are indented.
 pub(crate) fn say_labelled(label: &str, message: &str) {
     say(format_args!("{label}: {}", message.replace('\n', "\n  ")));
+}
+
+/// Prints what connectors have to say.
+pub(crate) struct Notices;
+
+impl Observer for Notices {
+    fn on_notice(&self, text: &str) {
+        say_labelled("note", text);
+    }
 }
 
 /// Replaces the live lines. They are cut to the terminal's width, since a wrapped one could not be erased.

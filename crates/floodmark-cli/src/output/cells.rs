@@ -4,8 +4,7 @@ use floodmark_runtime::explain::ShowText;
 use floodmark_sql::expr::text::write_value;
 use floodmark_sql::expr::{DataType, TimeZone, Value};
 use floodmark_sql::{ResultInfo, Rows};
-
-use crate::grid::{Align, Grid};
+use floodmark_ui::grid::{Align, Grid};
 
 /// How one result's rows are shown.
 pub(super) struct Cells {

@@ -11,12 +11,12 @@ use floodmark_runtime::{AnyBatch, Context, Result, Sink, SinkWriter};
 use floodmark_sql::expr::Value;
 use floodmark_sql::planner::plan::{Node, Plan, SortKey};
 use floodmark_sql::{ResultInfo, Rows};
+use floodmark_ui::grid::Grid;
 use parking_lot::Mutex;
 
 use super::Target;
 use super::cells::{Cells, values};
 use super::table::{LastHeader, Section};
-use crate::grid::Grid;
 
 /// The name, the titles, their underline and the count of the rows that do not fit.
 const FRAME_LINES: usize = 4;

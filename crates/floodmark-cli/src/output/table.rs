@@ -13,11 +13,11 @@ use floodmark_runtime::sink::{Committable, Run};
 use floodmark_runtime::{AnyBatch, Context, Error, Result, Sink, SinkWriter, io_error};
 use floodmark_sql::expr::Value;
 use floodmark_sql::{ResultInfo, RowKind, Rows};
+use floodmark_ui::grid::Grid;
 use parking_lot::Mutex;
 
 use super::Target;
 use super::cells::{Cells, values};
-use crate::grid::Grid;
 
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
 const MOST_WAITING_ROWS: usize = 10_000;

@@ -2,29 +2,30 @@
 
 mod progress;
 mod summary;
-mod supervise;
 mod watcher;
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use floodmark_runtime::checkpoint::CheckpointStore;
-use floodmark_runtime::explain::{DroppedFile, Totals, Tracer};
+use floodmark_runtime::explain::{DroppedFile, Totals, Tracer, Vocabulary, supervise};
 use floodmark_runtime::monitor::Report;
 use floodmark_runtime::store::DurableStore;
 use floodmark_runtime::{Cluster, ErrorKind, Job, Outcome, Result};
+use floodmark_sql::advise::window_ends;
 use floodmark_sql::{CompiledJob, CompiledStep, planner};
+use floodmark_ui::dashboard::Dashboard;
 
 pub(crate) use self::progress::Progress;
 use self::summary::SummaryFile;
-pub(crate) use self::supervise::{Notices, Supervisor, supervise};
 use self::watcher::Watcher;
 use crate::args::RunArgs;
+use crate::console::Notices;
 use crate::output::Printer;
 use crate::script::ScriptFile;
 use crate::signals::Signals;
-use crate::ui::Dashboard;
 use crate::{Failure, console};
 
 const CHECKPOINTS: &str = "execution.checkpointing.dir";
@@ -38,7 +39,7 @@ struct Run<'a> {
     signals: Signals,
     dropped: Option<Arc<DroppedFile>>,
     tracer: Option<Arc<Tracer>>,
-    dashboard: Option<Arc<Dashboard>>,
+    dashboard: Option<Dashboard>,
 }
 
 pub(crate) fn run(args: &RunArgs) -> Result<(), Failure> {
@@ -66,7 +67,7 @@ pub(crate) fn run(args: &RunArgs) -> Result<(), Failure> {
         args,
         cluster,
         printer,
-        dashboard: args.ui.map(|address| Dashboard::serve(address, &script.name)).transpose()?,
+        dashboard: args.ui.map(|address| serve(address, &script.name)).transpose()?,
         dropped: args
             .dropped
             .as_ref()
@@ -93,6 +94,18 @@ pub(crate) fn run(args: &RunArgs) -> Result<(), Failure> {
         run.keep_the_page_up();
     }
     Ok(())
+}
+
+fn serve(address: SocketAddr, script_name: &str) -> Result<Dashboard> {
+    let dashboard = Dashboard::serve(address, script_name).map_err(|error| error.at("--ui"))?;
+    console::say(format_args!("The page is at {}", dashboard.url()));
+    if !address.ip().is_loopback() {
+        console::say_labelled(
+            "warning",
+            "the page has no password, and shows dropped rows to whoever reaches it",
+        );
+    }
+    Ok(dashboard)
 }
 
 /// The nodes must have the same script and settings, but for the few that may differ between machines.
@@ -147,9 +160,13 @@ impl Run<'_> {
         settings.observers.push(Arc::new(Notices));
         settings.observers.extend(self.dropped.clone().map(|file| file as _));
         settings.observers.extend(self.tracer.clone().map(|tracer| tracer as _));
-        let page = self.dashboard.as_ref().map(|dashboard| dashboard.prepare(&plan, &mut settings));
-        let mut watcher = Watcher::new(self, &plan, settings.explain_after, page);
-        let (outcome, report) = supervise(Job::new(graph, settings)?, &mut watcher);
+        let page = self
+            .dashboard
+            .as_ref()
+            .map(|dashboard| dashboard.show(&mut settings, Vocabulary::Sql, window_ends(&plan)));
+        let mut watcher = Watcher::new(self, &plan, page);
+        let (outcome, report) = supervise(Job::new(graph, settings)?, Vocabulary::Sql, &mut watcher);
+        drop(console::clear_live());
         reports.push(report);
         let printed = self.printer.finish_job();
         outcome.and_then(|outcome| printed.map(|()| outcome))

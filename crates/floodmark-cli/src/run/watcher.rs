@@ -1,23 +1,21 @@
 //! What `run` does while a job runs: signals, explanations and the live lines.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use floodmark_runtime::explain::{Explainer, Vocabulary};
+use floodmark_runtime::explain::{Review, Supervisor};
 use floodmark_runtime::monitor::Report;
 use floodmark_runtime::{Control, Result, bail};
+use floodmark_ui::dashboard::JobPage;
 
-use super::{Progress, Run, Supervisor};
+use super::{Progress, Run};
 use crate::console;
-use crate::ui::JobPage;
 
 /// A stop that takes longer than this is remarked on.
 const QUICK_STOP: Duration = Duration::from_secs(2);
 
 pub(super) struct Watcher<'a> {
     run: &'a Run<'a>,
-    explainer: Explainer,
-    page: Option<Arc<JobPage>>,
+    page: Option<JobPage>,
     draws: bool,
     progress: Progress,
     is_ending: bool,
@@ -26,15 +24,9 @@ pub(super) struct Watcher<'a> {
 }
 
 impl<'a> Watcher<'a> {
-    pub(super) fn new(
-        run: &'a Run<'a>,
-        job: &floodmark_sql::planner::Job,
-        patience: Duration,
-        page: Option<Arc<JobPage>>,
-    ) -> Self {
+    pub(super) fn new(run: &'a Run<'a>, job: &floodmark_sql::planner::Job, page: Option<JobPage>) -> Self {
         Self {
             run,
-            explainer: Explainer::new(Vocabulary::Sql, patience),
             page,
             draws: job.outputs.iter().all(|output| run.printer.can_draw(&output.plan)),
             progress: Progress::new(),
@@ -64,21 +56,15 @@ impl Supervisor for Watcher<'_> {
         }
     }
 
-    fn review(&mut self, report: &Report) -> Result<()> {
-        if let Some(tracer) = &self.run.tracer {
-            if report.has_ended { tracer.finish() } else { tracer.tick() }
-        }
+    fn review(&mut self, review: &Review<'_>) -> Result<()> {
+        let report = review.report;
         if !report.has_ended && self.run.printer.has_lost_its_reader() {
             bail!(OutputClosed, "standard output is closed");
         }
-        let news = self.explainer.review(report);
-        news.iter().for_each(|text| console::say_labelled("warning", text));
-        if let Some(page) = &self.page {
-            page.update(report, &news, self.explainer.wait());
-        }
+        review.news().for_each(|text| console::say_labelled("warning", text));
         if self.draws && !report.has_ended {
             self.draw(report);
         }
-        self.run.dropped.as_ref().map_or(Ok(()), |file| file.flush())
+        self.page.as_mut().map_or(Ok(()), |page| page.review(review))
     }
 }

@@ -174,3 +174,26 @@ fn the_others_wait_for_a_lost_node_and_go_on_with_it() {
     let runs = [second.stop_with("TERM"), first.finish()].map(|run| run.exits(0));
     assert_eq!(runs.iter().filter(|run| run.stdout.contains("next")).count(), 1);
 }
+
+#[test]
+fn a_checkpoint_moves_from_a_cluster_to_one_machine_and_back() {
+    let words =
+        |first: u32| (0..300).map(|n| format!("word-{},{}\n", n % 7, first + n * 100)).collect::<String>();
+    let project =
+        counting("").with("in/1.csv", words(0)).with("in/2.csv", words(50)).with("in/3.csv", words(70));
+    let sorted = |runs: &[Finished]| {
+        let mut rows: Vec<_> = runs.iter().flat_map(|run| run.stdout.lines().map(str::to_owned)).collect();
+        rows.sort();
+        rows
+    };
+    let resume = "--output jsonl --checkpoints state --workers 1";
+    let stop = format!("{resume} --set floodmark.batch-size=100 --set floodmark.read-ahead=200");
+    let stop = |records: u32| format!("{stop} --set floodmark.stop-after-records={records}");
+
+    let mut runs = Nodes::new(3).run_all(project.path(), &stop(50));
+    runs.push(project.run(&format!("run job.sql {}", stop(200))));
+    runs.iter().for_each(|run| assert_contains(&run.stderr, &["The same command goes on"]));
+    runs.extend(Nodes::new(2).run_all(project.path(), resume));
+    runs[3..].iter().for_each(|run| assert_contains(&run.stderr, &["going on from checkpoint"]));
+    assert_eq!(sorted(&runs), sorted(&[project.run("run job.sql --output jsonl").exits(0)]));
+}

@@ -1,9 +1,11 @@
-//! What `--ui` serves to programs.
+//! What `--ui` and a typed job's dashboard serve to programs.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::jobs::{FROM_FILES, FROM_STDIN, IMPATIENT, count_windows, events, table, windowed};
+use floodmark::Dashboard;
+
+use crate::jobs::{FROM_FILES, FROM_STDIN, IMPATIENT, count_windows, events, table, typed_windows, windowed};
 use crate::support::{Project, assert_contains, eventually};
 
 /// The whole response.
@@ -53,4 +55,29 @@ fn a_wait_shows_in_the_metrics_and_is_healthy() {
         || Some(get(&address, &address, "/metrics")).filter(|text| text.contains("\nfloodmark_waiting 1\n"));
     assert_contains(&eventually(metrics).unwrap(), &["\nfloodmark_running 1\n"]);
     assert_contains(&get(&address, &address, "/healthz"), &["200 OK", "ok: waiting"]);
+}
+
+#[test]
+fn a_typed_job_serves_the_same_until_its_dashboard_is_dropped() {
+    let dashboard = Dashboard::on_port(0).unwrap();
+    let address = dashboard.address().to_string();
+    assert!(address.starts_with("127.0.0.1:"));
+    let (seconds, job) = typed_windows(&dashboard, "clicks");
+    [1, 12, 2].into_iter().for_each(|second| seconds.send(second).unwrap());
+    let metrics = || Some(get(&address, &address, "/metrics")).filter(|text| text.contains("_waiting 1\n"));
+    assert_contains(&eventually(metrics).unwrap(), &["\nfloodmark_records_late_total{table=\"clicks\"} 1\n"]);
+    assert_contains(&get(&address, &address, "/healthz"), &["200 OK", "ok: waiting"]);
+    assert_contains(
+        &get(&address, &address, "/state.json"),
+        &["with_clock_fallback", "\"bounds\":[10000,20000]"],
+    );
+
+    seconds.send(-1).unwrap();
+    job.wait().unwrap_err();
+    assert_contains(&get(&address, &address, "/healthz"), &["503 Service Unavailable", "failed"]);
+    assert!(Dashboard::on_address(dashboard.address()).unwrap_err().to_string().contains(&address));
+    let freed = dashboard.address();
+    drop(dashboard);
+    // A process that another test is starting may hold the socket for a moment.
+    assert!(eventually(|| Dashboard::on_address(freed).ok()).is_some());
 }

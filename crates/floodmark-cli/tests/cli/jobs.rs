@@ -2,6 +2,11 @@
 
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use floodmark::prelude::*;
+use floodmark::{Dashboard, RunningJob};
 
 use crate::support::eventually;
 
@@ -40,6 +45,19 @@ pub(crate) fn event(key: &str, ms: i64) -> String {
 /// A record for each of these seconds after ten o'clock.
 pub(crate) fn events(seconds: impl IntoIterator<Item = i64>) -> String {
     seconds.into_iter().map(|second| event("a", TEN_O_CLOCK_MS + second * 1000)).collect()
+}
+
+/// Starts a typed job that counts the seconds it is sent in windows of ten. A negative one makes it fail.
+pub(crate) fn typed_windows(dashboard: &Dashboard, name: &str) -> (mpsc::Sender<i64>, RunningJob) {
+    let (sender, receiver) = mpsc::channel();
+    let env = StreamExecutionEnvironment::new().with_dashboard(dashboard).on_notice(|_| ());
+    let env = env.with_option("floodmark.explain-after", "1 s");
+    let strategy = WatermarkStrategy::for_monotonous_timestamps()
+        .with_timestamp_assigner(|second: &u32| Timestamp::from_secs((*second).into()));
+    let seconds = env.from_channel(receiver).name(name).try_map(u32::try_from);
+    let windows = TumblingEventTimeWindows::of(Duration::from_secs(10));
+    seconds.assign_timestamps_and_watermarks(strategy).window_all(windows).count().for_each(drop);
+    (sender, env.execute_async().unwrap())
 }
 
 /// A socket on loopback for a job to read.

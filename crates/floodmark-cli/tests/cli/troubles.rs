@@ -71,6 +71,22 @@ fn the_settings_that_a_wait_names_end_it() {
 }
 
 #[test]
+fn a_watched_folder_whose_files_are_all_read_is_named() {
+    let watched = format!("{FROM_FILES}, 'source.monitor-interval' = '50 ms'");
+    let project = Project::new(&windowed(&watched)).with("in/empty", "");
+    let job = project.start(&format!("run job.sql --workers 2 {IMPATIENT}"));
+    job.stderr.wait_for("table events has had no records");
+
+    let project = project.with("next", events([1, 4]));
+    std::fs::rename(project.path().join("next"), project.path().join("in/next")).unwrap();
+    let said = job.stderr.wait_for("The table events waits for a new file");
+    assert_contains(
+        &said,
+        &[FIRST_WINDOW, "stood at 2024-03-01 10:00:04", "'in/next'", "follow-clock-after"],
+    );
+}
+
+#[test]
 fn a_table_with_no_records_is_named() {
     let project = Project::new(&windowed(FROM_STDIN));
     project.start(&format!("run job.sql {IMPATIENT}")).stderr.wait_for("table events has had no records");
@@ -205,6 +221,24 @@ fn the_totals_add_up_and_every_dropped_record_is_written_whole() {
         [&malformed["reason"], &malformed["raw"], &malformed["raw_hex"]],
         ["malformed", "{\u{fffd}", "7bff"]
     );
+}
+
+#[test]
+fn a_record_that_two_operators_drop_counts_once_for_its_table() {
+    let insert = |size: u32, filter: &str| {
+        format!(
+            "INSERT INTO counts SELECT COUNT(*) FROM TUMBLE(TABLE events, DESCRIPTOR(ts), INTERVAL '{size}' SECOND)
+             WHERE {filter} GROUP BY window_start, window_end;"
+        )
+    };
+    let script = table("events", FROM_FILES)
+        + "CREATE TABLE counts (n BIGINT) WITH ('connector' = 'blackhole'); EXECUTE STATEMENT SET BEGIN"
+        + &format!(" {} {} END;", insert(5, "k = 'a'"), insert(10, "TRUE"));
+    let records = events([1, 27, 2, 22]) + &event("b", TEN_O_CLOCK_MS);
+    let project = Project::new(&script).with("in/a", records);
+    let run = project.run("run job.sql --workers 3 --dropped d.jsonl").exits(0);
+    assert_contains(&run.stderr, &["5 read, 2 on time, 3 late", "5 s dropped 2 late", "10 s dropped 2 late"]);
+    assert_eq!(json_lines(&project.read("d.jsonl")).len(), 4);
 }
 
 #[test]

@@ -24,7 +24,7 @@ fn windows_go_by_the_messages_timestamps_and_are_written_once_over_restarts() {
     for (workers, stop_after) in [(1, 30), (3, 30), (2, 1000), (2, 1000)] {
         let env = StreamExecutionEnvironment::new()
             .with_workers(workers)
-            .with_checkpoints(state.path().to_str().unwrap())
+            .with_checkpoints(state.path())
             .with_option("floodmark.batch-size", "200")
             .with_option("floodmark.stop-after-records", stop_after.to_string());
         let source = KafkaSource::<Number>::json(broker::servers())
@@ -84,4 +84,25 @@ fn your_own_functions_see_keys_headers_and_tombstones() {
     };
     assert_eq!(read(2).unwrap(), [(11, Some(1), 21), (12, None, 22)]);
     assert!(read(3).unwrap_err().to_string().contains("partition 0, offset 2: three"));
+}
+
+#[test]
+fn advise_reads_a_topic_to_its_end_and_commits_no_offsets() {
+    let topic = Topic::new("typed-advice", 2);
+    topic.send_numbers(0, [1, 25, 2]);
+    let env = StreamExecutionEnvironment::new();
+    let source = KafkaSource::<Number>::json(broker::servers())
+        .with_topics([&topic.name])
+        .with_group_id(&topic.name)
+        .with_property("enable.auto.commit", "true")
+        .with_property("auto.commit.interval.ms", "1");
+    env.from_source(source)
+        .assign_timestamps_and_watermarks(WatermarkStrategy::for_monotonous_timestamps())
+        .window_all(TumblingEventTimeWindows::of(Duration::from_secs(10)))
+        .count()
+        .print();
+    let advice = env.advise(100.0).unwrap();
+    assert_eq!((advice.streams[0].read, advice.streams[0].delay), (3, Duration::from_millis(15_001)));
+    assert!(advice.to_string().contains("3 records in 2 partitions"), "{advice}");
+    assert_eq!(topic.group_offset(&topic.name, 0), rdkafka::Offset::Invalid);
 }

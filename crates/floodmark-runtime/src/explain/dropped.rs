@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::monitor::{Dropped, Interest, Observer};
+use crate::monitor::{Dropped, Interest, Observer, Report};
 use crate::{Error, Result, error, io_error};
 
 #[derive(Serialize)]
@@ -88,8 +88,7 @@ impl DroppedFile {
         })
     }
 
-    /// Writes what is buffered. Call it now and then, and at the end.
-    pub fn flush(&self) -> Result<()> {
+    fn flush(&self) -> Result<()> {
         self.file.lock().flush().map_err(|cause| failure(&self.path, cause))
     }
 }
@@ -106,6 +105,10 @@ impl Observer for DroppedFile {
     fn on_dropped(&self, dropped: &Dropped<'_>) -> Result<()> {
         let line = dropped_json(dropped)? + "\n";
         self.file.lock().write_all(line.as_bytes()).map_err(|cause| failure(&self.path, cause))
+    }
+
+    fn on_report(&self, _: &Report) -> Result<()> {
+        self.flush()
     }
 
     fn on_checkpoint(&self) -> Result<()> {

@@ -8,26 +8,31 @@ pub enum Vocabulary {
 }
 
 /// Each completes a sentence of the form "To do this, ...".
-pub(super) struct Remedies {
+pub struct Remedies {
     /// What a source is called.
-    pub(super) source: &'static str,
+    pub source: &'static str,
+    pub checkpoints: &'static str,
+    pub(super) add_watermarks: &'static str,
     pub(super) idleness: &'static str,
     pub(super) follow_clock: &'static str,
     pub(super) drain: &'static str,
-    pub(super) max_jump: &'static str,
+    pub max_jump: &'static str,
     pub(super) longer_delay: &'static str,
     pub(super) batch_mode: &'static str,
     pub(super) see_late: &'static str,
-    pub(super) see_malformed: &'static str,
+    pub see_dropped: &'static str,
     pub(super) as_seconds: &'static str,
     pub(super) as_millis: &'static str,
 }
 
 impl Vocabulary {
-    pub(super) fn remedies(self) -> &'static Remedies {
+    /// The names that this front end's users know.
+    pub fn remedies(self) -> &'static Remedies {
         match self {
             Self::Sql => &Remedies {
                 source: "table",
+                checkpoints: "pass --checkpoints DIR",
+                add_watermarks: "declare WATERMARK FOR in its CREATE TABLE",
                 idleness: "set the table option 'scan.watermark.idle-timeout' (or SET \
                            'table.exec.source.idle-timeout'), as in '30 s'",
                 follow_clock: "set the table option 'watermark.follow-clock-after', as in '30 s'",
@@ -36,20 +41,23 @@ impl Vocabulary {
                 longer_delay: "lengthen the WATERMARK delay (`floodmark advise` says by how much)",
                 batch_mode: "pass --set execution.runtime-mode=batch",
                 see_late: "pass --dropped FILE",
-                see_malformed: "pass --dropped FILE",
+                see_dropped: "pass --dropped FILE",
                 as_seconds: "use TO_TIMESTAMP_LTZ(column, 0)",
                 as_millis: "use TO_TIMESTAMP_LTZ(column, 3)",
             },
             Self::Rust => &Remedies {
                 source: "source",
+                checkpoints: "use with_checkpoints",
+                add_watermarks: "call assign_timestamps_and_watermarks on its stream",
                 idleness: "use WatermarkStrategy::with_idleness",
                 follow_clock: "use WatermarkStrategy::with_clock_fallback",
-                drain: "call the job's drain()",
+                drain: "call JobClient::drain",
                 max_jump: "use WatermarkStrategy::with_max_jump",
-                longer_delay: "lengthen the watermark strategy's delay or the window's allowed_lateness",
+                longer_delay: "lengthen the watermark strategy's delay (the environment's advise says by how \
+                               much) or the window's allowed_lateness",
                 batch_mode: "run in RuntimeMode::Batch",
                 see_late: "use side_output_late_data",
-                see_malformed: "use with_dropped_file",
+                see_dropped: "use with_dropped_file",
                 as_seconds: "use Timestamp::from_secs",
                 as_millis: "use Timestamp::from_millis",
             },

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::Result;
-use crate::monitor::{DropReason, Dropped, Interest, Observer, TimedRecords};
+use crate::monitor::{DropReason, Dropped, Interest, Observer, Report, TimedRecords};
 
 const KEPT_POINTS: usize = 3000;
 const KEPT_PARTITIONS: usize = 128;
@@ -18,6 +18,9 @@ const KEPT_ROWS: usize = 8;
 const LONGEST_ROW_BYTES: usize = 400;
 
 type ByName<T> = BTreeMap<Arc<str>, T>;
+
+/// For a source's name and a record's time, the end of its first window, if that depends on nothing else.
+pub type WindowEnds = Box<dyn Fn(&str, EpochMillis) -> Option<EpochMillis> + Send + Sync>;
 
 /// One record.
 #[derive(Debug, Clone, Copy)]
@@ -40,7 +43,7 @@ pub struct Stretch {
     pub start: u64,
     pub points: VecDeque<Point>,
     seen: u64,
-    taken_since_tick: usize,
+    taken_since_report: usize,
 }
 
 /// A dropped record, as text to show.
@@ -52,26 +55,16 @@ pub struct DroppedSample {
     record: String,
 }
 
-/// An observer that takes a bounded number of records between two ticks, however fast the job is.
+/// An observer that takes a bounded number of records between two reports, however fast the job is.
 #[derive(Default)]
 pub struct Samples {
     /// By source and partition.
     stretches: Mutex<ByName<ByName<Stretch>>>,
     dropped: Mutex<VecDeque<DroppedSample>>,
-    rows_since_tick: AtomicUsize,
+    rows_since_report: AtomicUsize,
 }
 
 impl Samples {
-    /// Allows the next samples. Call it a few times a second.
-    pub fn tick(&self) {
-        self.rows_since_tick.store(0, Ordering::Relaxed);
-        let mut stretches = self.stretches.lock();
-        stretches
-            .values_mut()
-            .flat_map(BTreeMap::values_mut)
-            .for_each(|stretch| stretch.taken_since_tick = 0);
-    }
-
     /// The latest stretch that was taken from a partition.
     pub fn stretch(&self, source: &str, partition: &str) -> Option<Stretch> {
         self.stretches.lock().get(source)?.get(partition).cloned()
@@ -87,10 +80,10 @@ impl Stretch {
     fn add(&mut self, batch: &TimedRecords<'_>) {
         let before = self.seen;
         self.seen += batch.timestamps.len() as u64;
-        if self.taken_since_tick >= KEPT_POINTS {
+        if self.taken_since_report >= KEPT_POINTS {
             return;
         }
-        self.taken_since_tick += batch.timestamps.len();
+        self.taken_since_report += batch.timestamps.len();
         if self.start + self.points.len() as u64 != before {
             self.points.clear();
         }
@@ -121,7 +114,15 @@ impl Observer for Samples {
     }
 
     fn wants_row(&self) -> bool {
-        self.rows_since_tick.load(Ordering::Relaxed) < KEPT_ROWS
+        self.rows_since_report.load(Ordering::Relaxed) < KEPT_ROWS
+    }
+
+    fn on_report(&self, _: &Report) -> Result<()> {
+        self.rows_since_report.store(0, Ordering::Relaxed);
+        let mut stretches = self.stretches.lock();
+        let all = stretches.values_mut().flat_map(BTreeMap::values_mut);
+        all.for_each(|stretch| stretch.taken_since_report = 0);
+        Ok(())
     }
 
     fn on_timestamps(&self, batch: &TimedRecords<'_>) -> Result<()> {
@@ -141,7 +142,7 @@ impl Observer for Samples {
         }
         let text = dropped.row.map(str::as_bytes).or(dropped.malformed.map(|malformed| &*malformed.raw));
         if let Some(text) = text.filter(|_| self.wants_row()) {
-            self.rows_since_tick.fetch_add(1, Ordering::Relaxed);
+            self.rows_since_report.fetch_add(1, Ordering::Relaxed);
             let mut rows = self.dropped.lock();
             let place =
                 dropped.record.as_ref().map(|record| format!("{} @{}", record.partition, record.offset));

@@ -10,7 +10,7 @@ use super::{ShowCount, Vocabulary, percent, plural};
 use crate::monitor::{Counts, NodeReport, NodeRole, Report};
 
 /// `read` is the sum of `on_time`, `late_accepted`, `partly_late`, `late`, `skipped`, `no_timestamp`
-/// and `pending`, unless several operators judge the same record.
+/// and `pending`. A record that several operators judge counts under the worst of their verdicts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Verdicts {
@@ -34,18 +34,23 @@ pub struct Verdicts {
 
 impl Verdicts {
     fn add(&mut self, read: u64, skipped: u64, pending: u64, counts: Counts) {
+        // Workers report at different moments, and a record may be late at one operator and wait at another.
+        let mut unclaimed = read;
+        let mut claim = |count: u64| {
+            let claimed = count.min(unclaimed);
+            unclaimed -= claimed;
+            claimed
+        };
+        self.skipped += claim(skipped);
+        self.no_timestamp += claim(counts.no_timestamp);
+        self.late += claim(counts.late);
+        self.partly_late += claim(counts.partly_late);
+        self.late_accepted += claim(counts.late_accepted);
+        self.pending += claim(pending);
+        self.on_time += unclaimed;
         self.read += read;
-        self.skipped += skipped;
-        self.pending += pending;
-        self.late_accepted += counts.late_accepted;
-        self.partly_late += counts.partly_late;
-        self.late += counts.late;
-        self.no_timestamp += counts.no_timestamp;
         self.malformed += counts.malformed;
         self.suspect += counts.suspect;
-        let judged_late = self.late_accepted + self.partly_late + self.late;
-        self.on_time =
-            self.read.saturating_sub(judged_late + self.skipped + self.no_timestamp + self.pending);
     }
 
     /// The late count, and every other that is not zero.
@@ -167,12 +172,9 @@ impl Totals {
 
     /// The records that were dropped as late.
     pub fn late(&self) -> u64 {
-        self.tables.values().map(|table| table.verdicts.late).sum::<u64>().max(self.late_in_operators())
-    }
-
-    /// A row that came from several sources may be charged to none.
-    fn late_in_operators(&self) -> u64 {
-        self.operators.iter().map(|operator| operator.verdicts.late).sum()
+        let in_tables = self.tables.values().map(|table| table.verdicts.late).sum();
+        // A row that came from several tables may be charged to none.
+        self.operators.iter().map(|operator| operator.verdicts.late).fold(in_tables, u64::max)
     }
 
     /// A line for each table, which always has the late count, and the way to lower that.
@@ -198,9 +200,8 @@ impl Totals {
         }
         let is_unreadable =
             self.tables.values().any(|table| table.verdicts.malformed + table.verdicts.no_timestamp > 0);
-        let remedy = (self.late() > 0)
-            .then_some(remedies.see_late)
-            .or(is_unreadable.then_some(remedies.see_malformed));
+        let remedy =
+            (self.late() > 0).then_some(remedies.see_late).or(is_unreadable.then_some(remedies.see_dropped));
         lines.extend(remedy.map(|remedy| match dropped_file {
             Some(path) => format!("The dropped records are in {}.", path.display()),
             None => format!("To see the dropped records, {remedy}."),

@@ -11,7 +11,7 @@ use floodmark_time::{EpochMillis, MAX_WATERMARK};
 use parking_lot::Mutex;
 
 use crate::Result;
-use crate::monitor::{DropReason, Dropped, Interest, Observer, TimedRecords, Trace};
+use crate::monitor::{DropReason, Dropped, Interest, Observer, Report, TimedRecords, Trace};
 
 /// A record that no operator has judged by then is filtered out, or waits for a slower partition.
 const VERDICT_WAIT: Duration = Duration::from_millis(400);
@@ -38,16 +38,6 @@ impl Tracer {
     /// `say` takes each line.
     pub fn new(say: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { say: Box::new(say), untold: Mutex::default() }
-    }
-
-    /// Tells of the records that have waited for a verdict in vain. Call it a few times a second.
-    pub fn tick(&self) {
-        self.tell_while(|record| record.seen_at.elapsed() >= VERDICT_WAIT);
-    }
-
-    /// Tells of all records that are left, once the job has ended.
-    pub fn finish(&self) {
-        self.tell_while(|_| true);
     }
 
     fn tell_while(&self, is_due: impl Fn(&Record) -> bool) {
@@ -81,6 +71,11 @@ fn place(source: &str, partition: &str) -> String {
 impl Observer for Tracer {
     fn interest(&self) -> Interest {
         Interest { timestamps: true, trace: true, dropped: true, ..Interest::default() }
+    }
+
+    fn on_report(&self, report: &Report) -> Result<()> {
+        self.tell_while(|record| report.has_ended || record.seen_at.elapsed() >= VERDICT_WAIT);
+        Ok(())
     }
 
     fn on_timestamps(&self, batch: &TimedRecords<'_>) -> Result<()> {

@@ -194,7 +194,7 @@ fn no_timestamp(vocabulary: Vocabulary, _: &Report, source: &NodeReport) -> Opti
 }
 
 fn so_far(vocabulary: Vocabulary, count: u64, trouble: &str) -> Option<String> {
-    let see = vocabulary.remedies().see_malformed;
+    let see = vocabulary.remedies().see_dropped;
     (count > 0).then(|| format!("{trouble}, {} so far. To see them, {see}.", ShowCount(count)))
 }
 

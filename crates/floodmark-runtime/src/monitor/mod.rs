@@ -2,6 +2,7 @@
 //!
 //! Workers count in plain fields and publish them a few times a second, so watching costs the hot path nothing.
 
+mod ledger;
 mod observer;
 mod report;
 mod reporter;
@@ -11,8 +12,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
+use ledger::Ledger;
 pub use observer::{DropReason, Dropped, Interest, Observer, RecordId, TimedRecords, Trace};
 pub use report::{
     Activity, CheckpointReport, Counts, NodeReport, NodeRole, PartitionReport, PartitionState, Pending,
@@ -34,12 +36,29 @@ pub struct Monitor {
     observers: Vec<(Interest, Arc<dyn Observer>)>,
     /// That of all observers together.
     pub(crate) interest: Interest,
-    /// The node and name of each source, in the order of the time contract.
-    sources: Vec<(usize, Arc<str>)>,
+    /// In the order of the time contract.
+    sources: Vec<KnownSource>,
     partition_names: RwLock<HashMap<Origin, Arc<str>>>,
     notices: Mutex<HashSet<String>>,
     calls: Vec<Call>,
     published: Mutex<Published>,
+}
+
+struct KnownSource {
+    node: usize,
+    name: Arc<str>,
+    /// Whether more than one operator gets its records, or what has become of them.
+    has_several_judges: bool,
+    ledger: Mutex<Ledger>,
+}
+
+impl KnownSource {
+    fn new(nodes: &[NodeReport], node: usize) -> Self {
+        let is_judge =
+            |other: &&NodeReport| other.role == NodeRole::Operator && other.sources.contains(&node);
+        let has_several_judges = nodes.iter().filter(is_judge).count() > 1;
+        Self { node, name: Arc::clone(&nodes[node].name), has_several_judges, ledger: Mutex::default() }
+    }
 }
 
 /// The call that a worker is in: its node plus one in the high bits, and its start in milliseconds.
@@ -72,7 +91,7 @@ impl Monitor {
                 trace: any(|interest| interest.trace),
             },
             observers,
-            sources: source_nodes.iter().map(|&node| (node, Arc::clone(&nodes[node].name))).collect(),
+            sources: source_nodes.iter().map(|&node| KnownSource::new(&nodes, node)).collect(),
             partition_names: RwLock::default(),
             notices: Mutex::default(),
             calls: (0..settings.workers).map(|_| Call::default()).collect(),
@@ -156,12 +175,17 @@ impl Monitor {
         self.partition_names.write().entry(origin).or_insert_with(|| name.into());
     }
 
-    fn source_node(&self, origin: Origin) -> Option<usize> {
-        Some(self.sources.get(origin.source()?)?.0)
+    /// The ledger of the `source`-th source.
+    pub(crate) fn ledger(&self, source: usize) -> MutexGuard<'_, Ledger> {
+        self.sources[source].ledger.lock()
+    }
+
+    fn source(&self, origin: Origin) -> Option<&KnownSource> {
+        self.sources.get(origin.source()?)
     }
 
     fn record(&self, point: Point) -> Option<RecordId> {
-        let source = Arc::clone(&self.sources.get(point.origin.source()?)?.1);
+        let source = Arc::clone(&self.source(point.origin)?.name);
         let partition = Arc::clone(self.partition_names.read().get(&point.origin)?);
         Some(RecordId { source, partition, offset: point.offset })
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use floodmark_time::EpochMillis;
 
+use super::Report;
 use crate::Result;
 use crate::source::Mark;
 
@@ -29,6 +30,12 @@ pub trait Observer: Send + Sync {
 
     /// A generator has run over the next records of a partition.
     fn on_timestamps(&self, _batch: &TimedRecords<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// The job's [supervisor](crate::explain::supervise) has looked at it, as it does a few times a second
+    /// and after its end.
+    fn on_report(&self, _report: &Report) -> Result<()> {
         Ok(())
     }
 

@@ -79,6 +79,8 @@ pub struct Activity {
     pub pending: Option<Pending>,
     /// For a source, in the order of the time contract.
     pub partitions: Vec<PartitionReport>,
+    /// For a source: whether new partitions may still be found.
+    pub may_grow: bool,
 }
 
 impl Activity {
@@ -92,6 +94,7 @@ impl Activity {
         self.held_rows += other.held_rows;
         self.state_bytes += other.state_bytes;
         self.partitions.extend_from_slice(&other.partitions);
+        self.may_grow |= other.may_grow;
         if let Some(theirs) = &other.pending {
             let results = theirs.results + self.pending.as_ref().map_or(0, |ours| ours.results);
             let first = self.pending.take().filter(|ours| ours.needs_watermark <= theirs.needs_watermark);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use floodmark_time::EpochMillis;
 
+use super::ledger::Lateness;
 use super::{Activity, Counts, DropReason, Dropped, Monitor, RecordId, Trace};
 use crate::Result;
 use crate::position::Positions;
@@ -42,12 +43,12 @@ impl Reporter {
 
     /// A row came after its window had fired, but within the allowed lateness.
     pub fn late_accepted(&mut self, row: RowId) {
-        self.count(row, |counts| counts.late_accepted += 1);
+        self.count_late(row, Lateness::Accepted);
     }
 
     /// A row was too late for some of its windows, and counts in the others.
     pub fn partly_late(&mut self, row: RowId) {
-        self.count(row, |counts| counts.partly_late += 1);
+        self.count_late(row, Lateness::Partly);
     }
 
     /// A row is dropped as late. `json` gives its contents, and is called only if someone wants them.
@@ -58,13 +59,14 @@ impl Reporter {
         watermark: EpochMillis,
         json: impl FnOnce() -> Result<String>,
     ) -> Result<()> {
-        self.count(row, |counts| counts.late += 1);
+        self.count_late(row, Lateness::Dropped);
         self.dropped(row, DropReason::Late, Some(timestamp), watermark, json)
     }
 
     /// A row is dropped because it has no event time.
     pub fn no_timestamp(&mut self, row: RowId, json: impl FnOnce() -> Result<String>) -> Result<()> {
-        self.count(row, |counts| counts.no_timestamp += 1);
+        self.counts.no_timestamp += 1;
+        self.charge_source(row, |counts| counts.no_timestamp += 1);
         self.dropped(row, DropReason::NoTimestamp, None, floodmark_time::MIN_WATERMARK, json)
     }
 
@@ -87,10 +89,23 @@ impl Reporter {
         monitor.tell(|interest| interest.trace, |observer| observer.on_trace(&trace))
     }
 
-    fn count(&mut self, (input, row): RowId, add: impl Fn(&mut Counts)) {
-        add(&mut self.counts);
+    fn count_late(&mut self, (input, row): RowId, lateness: Lateness) {
+        *lateness.count_in(&mut self.counts) += 1;
+        // The ledger is shared by all workers, so it is spared the records that can have only one verdict.
+        if let Some((positions, monitor)) = self.inputs.get(input).zip(self.monitor.as_ref())
+            && let Some(record) = positions.record_key(row)
+            && let Some(source) = monitor.source(record.origin)
+            && (source.has_several_judges || !positions.tail(row).is_empty())
+        {
+            source.ledger.lock().note(record, lateness);
+        } else {
+            self.charge_source((input, row), |counts| *lateness.count_in(counts) += 1);
+        }
+    }
+
+    fn charge_source(&mut self, (input, row): RowId, add: impl Fn(&mut Counts)) {
         let point = self.inputs.get(input).and_then(|positions| positions.point(row));
-        let source = point.and_then(|point| self.monitor.as_ref()?.source_node(point.origin));
+        let source = point.and_then(|point| Some(self.monitor.as_ref()?.source(point.origin)?.node));
         let Some(source) = source.or(self.sole_source) else { return };
         let known = self.source_counts.iter().position(|(node, _)| *node == source);
         let index = known.unwrap_or_else(|| {

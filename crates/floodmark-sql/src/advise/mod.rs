@@ -6,31 +6,20 @@
 mod judges;
 mod probe;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use floodmark_expr::{Expr, Session, TypeKind};
 use floodmark_planner::plan::{Table, Watermark};
 use floodmark_planner::{Diagnostic, Diagnostics, Environment, Job, analyze_script};
-use floodmark_runtime::explain::advice::Advice;
+use floodmark_runtime::explain::advice::{Recommendation, interval_literal};
+use floodmark_runtime::explain::{Vocabulary, WindowEnds};
 use floodmark_runtime::monitor::Report;
 use floodmark_runtime::{Graph, Settings};
-use floodmark_time::EpochMillis;
 
 use self::judges::{Judge, Judges};
 use self::probe::Probe;
 use crate::{UserAggregates, compile_job};
-
-/// The advice for one table.
-#[non_exhaustive]
-pub struct TableAdvice {
-    pub name: String,
-    /// As the script writes it.
-    pub time_column: String,
-    /// What in the job can drop its records, in words such as "its windows".
-    pub judged_by: Vec<&'static str>,
-    pub advice: Advice,
-}
 
 /// A job to run, and what it will have found.
 pub struct Survey {
@@ -167,7 +156,7 @@ fn constant_delay_ms(watermark: &Watermark, session: &Session) -> Option<i64> {
 
 impl Findings {
     /// The advice, from the report of the job that has ended.
-    pub fn advise(self, script: &str, report: &Report, keep_percent: f64) -> TableAdvice {
+    pub fn advise(self, script: &str, report: &Report, keep_percent: f64) -> Recommendation {
         let mut advisor = self.probe.take_advisor();
         for partition in report.nodes.iter().flat_map(|node| &node.activity.partitions) {
             advisor.add_timestamps(&partition.name, &[]);
@@ -175,17 +164,15 @@ impl Findings {
         let is_exact = !self.judges.is_empty() && self.judges.iter().all(Judge::is_exact);
         let time_column = self.table.watermark.as_ref().map_or(0, |watermark| watermark.column);
         let declaration = self.table.span.and_then(|span| script.get(span.start..)).unwrap_or(script);
-        TableAdvice {
+        let column = as_written(&self.table.columns[time_column].column.name, declaration);
+        let advice = advisor.finish(keep_percent, self.current_delay_ms, is_exact);
+        let delay = interval_literal(advice.rounded.delay_ms);
+        Recommendation {
             name: self.table.name.clone(),
-            time_column: as_written(&self.table.columns[time_column].column.name, declaration),
-            judged_by: self
-                .judges
-                .iter()
-                .map(|judge| judge.name)
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .collect(),
-            advice: advisor.finish(keep_percent, self.current_delay_ms, is_exact),
+            vocabulary: Vocabulary::Sql,
+            judged_by: self.judges.iter().map(|judge| judge.name).collect(),
+            watermark: format!("WATERMARK FOR {column} AS {column} - {delay}"),
+            advice,
         }
     }
 }
@@ -197,15 +184,7 @@ fn as_written(name: &str, script: &str) -> String {
 }
 
 /// Where a job's windows end, for drawing them.
-pub struct WindowBounds(Vec<Judge>);
-
-impl WindowBounds {
-    pub fn of(job: &Job) -> Self {
-        Self(Judges::of(job).all.into_iter().filter(Judge::has_fixed_windows).collect())
-    }
-
-    /// The end of the first window of a record, if the table's windows do not depend on the data.
-    pub fn first_end(&self, table: &str, time: EpochMillis) -> Option<EpochMillis> {
-        self.0.iter().find(|judge| judge.flow.table.name == table)?.first_end(time)
-    }
+pub fn window_ends(job: &Job) -> WindowEnds {
+    let judges: Vec<_> = Judges::of(job).all.into_iter().filter(Judge::has_fixed_windows).collect();
+    Box::new(move |table, time| judges.iter().find(|judge| judge.flow.table.name == table)?.first_end(time))
 }

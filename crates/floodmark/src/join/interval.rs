@@ -7,9 +7,11 @@ use floodmark_time::EpochMillis;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::advice::Judge;
 use crate::data::{function_error, required_timestamp};
 use crate::keyed::{KeyState, KeyedLogic, Scope, SortedMap, Timer};
 use crate::plan::{Writes, located};
+use crate::stream::Pace;
 use crate::time::{SignedDuration, TimeDomain};
 use crate::{BoxError, Collector, Data, DataStream, Either, Key, KeyedStream, OutputTag, Result, Timestamp};
 
@@ -89,7 +91,12 @@ impl<K: Key, L: Data, R: Data> IntervalJoin<K, L, R> {
             key: PhantomData,
         };
         let state_name = format!("interval join from {} ms to {} ms", logic.lower_ms, logic.upper_ms);
-        let node = self.input.node(located("interval_join"), state_name, logic, false);
+        let node = self.input.node(
+            located("interval_join"),
+            state_name,
+            logic,
+            Pace::EventTime(Judge::of_interval_join()),
+        );
         self.input.stream.then(node.writing(Writes::Any))
     }
 

@@ -41,6 +41,7 @@ mod node {
     pub struct SourceNode {
         pub(crate) name: String,
         pub(crate) source: std::sync::Arc<dyn floodmark_runtime::Source>,
+        pub(crate) is_feed: bool,
     }
 
     opaque_debug!(SourceNode);
@@ -49,7 +50,12 @@ mod node {
 impl SourceNode {
     /// For a source of `Vec<Stamped<T>>`.
     pub(crate) fn stamped(name: impl Into<String>, source: impl floodmark_runtime::Source) -> Self {
-        Self { name: name.into(), source: Arc::new(source) }
+        Self { name: name.into(), source: Arc::new(source), is_feed: false }
+    }
+
+    /// Its records exist only as they come.
+    pub(crate) fn feed(self) -> Self {
+        Self { is_feed: true, ..self }
     }
 
     /// For a source of `Vec<T>`.

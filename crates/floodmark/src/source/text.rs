@@ -158,9 +158,7 @@ impl<T: Data> IntoSource for SocketSource<T> {
     fn into_source(self, _: Internal) -> Result<SourceNode> {
         let name = format!("{}:{}", self.host, self.port);
         let decoder = self.decoding.decoder().map_err(|error| error.at(&name))?;
-        Ok(SourceNode::unstamped::<T>(
-            name,
-            floodmark_connectors::SocketSource::new(self.host, self.port, decoder),
-        ))
+        let source = floodmark_connectors::SocketSource::new(self.host, self.port, decoder);
+        Ok(SourceNode::unstamped::<T>(name, source).feed())
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use floodmark_runtime::explain::Vocabulary;
 use floodmark_runtime::monitor::Observer;
 use floodmark_runtime::{AnyBatch, Graph, Lineage, TransformOutput, bail, error};
+use floodmark_sql::advise::window_ends;
 use floodmark_sql::expr::{DataType, Field, build_array};
 use floodmark_sql::planner::{self, AggregateSignature, Environment, Job, analyze_script};
 use floodmark_sql::{Rows, UserAggregates};
@@ -17,7 +18,6 @@ use super::to_value::to_value;
 use super::{Arguments, FunctionResult, RetractFunction, SqlType, Table};
 use crate::data::Stamped;
 use crate::environment::Setup;
-
 use crate::plan::{Kind, Node, Outlet, Plan, Step, WatermarkRuns};
 use crate::sink::print_lines;
 use crate::window::AggregateFunction;
@@ -109,8 +109,7 @@ impl StreamTableEnvironment {
         self.print_texts(&planned)?;
         let run = |(job, notes): (floodmark_sql::CompiledJob, Vec<String>)| {
             notes.iter().for_each(|note| self.setup.listeners.on_notice(note));
-
-            self.setup.prepare(job.graph, job.settings, Vocabulary::Sql)?.run()
+            self.setup.prepare(job.graph, job.settings, Vocabulary::Sql, window_ends(&job.job))?.run()
         };
         jobs.into_iter().map(run).collect()
     }

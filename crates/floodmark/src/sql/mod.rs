@@ -53,6 +53,7 @@ mod host;
 mod table;
 mod to_value;
 
+/// The version of Arrow that [`Table::for_each_batch`] gives. It changes only with floodmark's major version.
 pub use arrow;
 pub use environment::StreamTableEnvironment;
 use floodmark_sql::expr::{DataType, TypeKind};

@@ -20,7 +20,7 @@ use crate::plan::{Kind, Node, Step, WatermarkRuns};
 use crate::sink::{DataStreamSink, SinkNode};
 use crate::{BoxError, Data, DataStream, Result};
 
-/// What a row does to the table that a query keeps up to date.
+/// What a row does to the table that a query keeps up to date. These are all that Flink has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum RowKind {
     /// `+I`: it is new.

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use floodmark_time::EpochMillis;
 
 use super::connected::KeyedConnectedStreams;
+use crate::advice::Judge;
 use crate::exchange::{ByKey, KeySelector};
 use crate::join::{CoGroupedStreams, IntervalJoin, JoinedStreams};
 use crate::keyed::{KeyedLogic, KeyedOperator, Scope, Timer};
 use crate::plan::{Kind, Node, Writes, located};
 use crate::process::{FromFn, ProcessLogic, state_name};
 use crate::window::{
-    CountEvictor, CountTrigger, GlobalWindows, PurgingTrigger, WindowAssigner, WindowedStream,
+    CountEvictor, CountTrigger, GlobalWindows, PurgingTrigger, Trigger, WindowAssigner, WindowedStream,
 };
 use crate::{BoxError, Collector, Data, DataStream, Either, Key, KeyedContext, KeyedProcessFunction, Result};
 
@@ -24,6 +25,15 @@ pub struct KeyedStream<K, T> {
 
 opaque_debug!(KeyedStream<K, T>);
 
+/// What time is to a keyed operator.
+pub(crate) enum Pace {
+    /// Only the order of its records matters.
+    Ordered,
+    EventTime(Judge),
+    /// It takes records as they arrive.
+    ProcessingTime,
+}
+
 impl<K: Key, T: Data> KeyedStream<K, T> {
     /// Groups each key's records into windows. See the [`window`](crate::window) module.
     #[track_caller]
@@ -32,12 +42,15 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
     }
 
     /// Windows of `size` records of a key. A last one that is not full never fires.
+    #[track_caller]
     pub fn count_window(&self, size: u64) -> WindowedStream<K, T> {
         self.window(GlobalWindows).trigger(PurgingTrigger::of(CountTrigger::of(size)))
     }
 
     /// At every `slide` records of a key, a window of its last `size` records.
+    #[track_caller]
     pub fn sliding_count_window(&self, size: u64, slide: u64) -> WindowedStream<K, T> {
+        self.stream.plan.check("sliding_count_window", Trigger::<T>::validate(&CountTrigger::of(size)));
         self.window(GlobalWindows).evictor(CountEvictor::of(size)).trigger(CountTrigger::of(slide))
     }
 
@@ -54,7 +67,7 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
     #[track_caller]
     pub fn reduce(&self, function: impl Fn(T, T) -> T + Send + Sync + 'static) -> DataStream<T> {
         let logic = RollingReduce(Arc::new(function), std::marker::PhantomData);
-        self.stream.then(self.node(located("reduce"), "rolling reduce".to_owned(), logic, false))
+        self.stream.then(self.node(located("reduce"), "rolling reduce".to_owned(), logic, Pace::Ordered))
     }
 
     /// Runs a function that has state and timers for each key. [`KeyedProcessFunction`] has an example.
@@ -133,17 +146,20 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
         state_name: String,
         function: F,
     ) -> DataStream<F::Output> {
-        let node = self.node(located("process"), state_name, ProcessLogic::new(function), false);
+        let pace = Pace::EventTime(Judge::of_any_use("its process function"));
+        let node = self.node(located("process"), state_name, ProcessLogic::new(function), pace);
         self.stream.then(node.writing(Writes::Any))
     }
 
-    pub(crate) fn node<L>(&self, name: String, state_name: String, logic: L, in_arrival_order: bool) -> Node
+    pub(crate) fn node<L>(&self, name: String, state_name: String, logic: L, pace: Pace) -> Node
     where
         L: KeyedLogic<Key = K, Input = T>,
     {
         let (selector, exchange) = (Arc::clone(&self.key_selector), ByKey(Arc::clone(&self.key_selector)));
+        let in_arrival_order = matches!(pace, Pace::ProcessingTime);
         let kind = Kind::Operator {
             state_name,
+            judge: if let Pace::EventTime(judge) = pace { Some(judge) } else { None },
             factory: Box::new(move |_, sides| {
                 Box::new(KeyedOperator::new(logic.clone(), Arc::clone(&selector), sides))
             }),

@@ -11,6 +11,7 @@ use std::sync::Arc;
 pub use connected::{ConnectedStreams, KeyedConnectedStreams};
 use floodmark_runtime::error;
 pub use keyed::KeyedStream;
+pub(crate) use keyed::Pace;
 pub use steps::ProcessContext;
 
 use crate::exchange::ByKey;
@@ -141,11 +142,13 @@ impl<T: Data> DataStream<T> {
     }
 
     /// [`KeyedStream::count_window`] over the whole stream.
+    #[track_caller]
     pub fn count_window_all(&self, size: u64) -> WindowedStream<(), T> {
         self.key_by(|_| ()).count_window(size)
     }
 
     /// [`KeyedStream::sliding_count_window`] over the whole stream.
+    #[track_caller]
     pub fn sliding_count_window_all(&self, size: u64, slide: u64) -> WindowedStream<(), T> {
         self.key_by(|_| ()).sliding_count_window(size, slide)
     }
@@ -174,6 +177,7 @@ impl<T: Data> DataStream<T> {
             state_name: "global".to_owned(),
             factory: Box::new(|_, _| Box::new(steps::Gather::<T>(PhantomData))),
             connect: Box::new(|_, (spec, input)| spec.input(input, ByKey::<(), T>::unkeyed()).without_keys()),
+            judge: None,
         };
         self.then(Node::new(located("global"), kind))
     }

@@ -20,9 +20,6 @@ pub(super) const INPUTS: usize = 2;
 
 type Sections = Vec<(KeyGroup, Vec<u8>)>;
 
-/// For each node, the name of its state, its watermark and its state.
-pub(super) type Snapshot = Vec<(String, EpochMillis, Sections)>;
-
 enum Instance {
     Input,
     Step(Box<dyn Step>),
@@ -117,22 +114,12 @@ impl Circuit {
         self.parts.iter().map(bytes).sum()
     }
 
-    pub(super) fn snapshot(&mut self) -> Result<Snapshot> {
-        let save = |part: &mut Part| {
-            let sections = part.instance.snapshot().map_err(|error| error.at(&part.node.name))?;
-            Ok((part.state_name().to_owned(), part.watermark, sections))
-        };
-        self.parts[INPUTS..].iter_mut().map(save).collect()
-    }
-
-    /// Replaces each node with a new one that has the snapshot's state.
-    pub(super) fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
-        for (part, (state_name, watermark, sections)) in self.parts[INPUTS..].iter_mut().zip(snapshot) {
-            if state_name != part.state_name() {
-                bail!(IncompatibleState, "no operator has the state {state_name:?}");
-            }
-            (part.instance, part.watermark) = (instantiate(&part.node, &self.context)?, *watermark);
-            part.instance.restore(sections).map_err(|error| error.at(&part.node.name))?;
+    /// Replaces each node with a new one that has its state.
+    pub(super) fn snapshot_and_restore(&mut self) -> Result<()> {
+        for Part { node, instance, .. } in &mut self.parts[INPUTS..] {
+            let sections = instance.snapshot().map_err(|error| error.at(&node.name))?;
+            *instance = instantiate(node, &self.context)?;
+            instance.restore(&sections).map_err(|error| error.at(&node.name))?;
         }
         Ok(())
     }
@@ -248,11 +235,5 @@ impl Instance {
             Self::Generator(generator, _) => generator.restore(bytes),
             Self::Input | Self::Step(_) => Ok(()),
         })
-    }
-}
-
-impl Part {
-    fn state_name(&self) -> &str {
-        if let Kind::Operator { state_name, .. } = &self.node.kind { state_name } else { "" }
     }
 }

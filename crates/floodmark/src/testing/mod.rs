@@ -1,8 +1,6 @@
 //! Tests of a job's logic that need no threads, sleeps or files.
 
 mod circuit;
-#[cfg(test)]
-mod fixture;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -155,8 +153,7 @@ impl<I: Data, O: Data> TestHarness<I, O> {
 
     /// Replaces every operator with a new one that is restored from a checkpoint of the old.
     pub fn snapshot_and_restore(&mut self) -> Result<()> {
-        let snapshot = self.circuit.snapshot()?;
-        self.circuit.restore(&snapshot)
+        self.circuit.snapshot_and_restore()
     }
 
     fn start(plan: &Plan, output: DataStream<O>, route: fn(Stamped<I>) -> (usize, AnyBatch)) -> Result<Self> {

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use floodmark_runtime::{AnyBatch, WatermarkSettings};
-use floodmark_time::duration::check_length;
+use floodmark_time::duration::{check_length, millis};
 use generators::{BoundedOutOfOrderness, IngestionTime, Punctuated};
 pub use generators::{WatermarkGenerator, WatermarkOutput};
 use runner::{AnyGenerator, Runner, Stateful};
 
+use crate::advice::Undelayed;
 use crate::data::Stamped;
 use crate::exchange::ByKey;
 use crate::plan::Kind;
@@ -43,6 +44,8 @@ pub struct WatermarkStrategy<T> {
     /// Whether `on_periodic_emit` runs after every record, and not only at the interval.
     emits_per_record: bool,
     never_emits: bool,
+    /// If its generator is that for bounded disorder.
+    delay: Option<Duration>,
     settings: WatermarkSettings,
 }
 
@@ -84,7 +87,7 @@ impl<T: Data> WatermarkStrategy<T> {
     ///
     /// The watermark is the largest timestamp so far, less `delay`, less 1 ms.
     pub fn for_bounded_out_of_orderness(delay: Duration) -> Self {
-        Self::for_generator(BoundedOutOfOrderness::new(delay))
+        Self { delay: Some(delay), ..Self::for_generator(BoundedOutOfOrderness::new(delay)) }
     }
 
     /// For streams in which some records announce the watermark. The function gets a record and its
@@ -116,6 +119,7 @@ impl<T: Data> WatermarkStrategy<T> {
             on_violation: OnViolation::default(),
             emits_per_record: true,
             never_emits: false,
+            delay: None,
             settings: WatermarkSettings::default(),
         }
     }
@@ -180,9 +184,23 @@ impl<T: Data> WatermarkStrategy<T> {
         })
     }
 
+    fn undelayed(&self) -> Option<Undelayed> {
+        let settings = WatermarkSettings { max_jump: self.settings.max_jump, ..WatermarkSettings::default() };
+        let strategy =
+            Self { timestamps: self.timestamps.clone(), settings, ..Self::for_monotonous_timestamps() };
+        (!matches!(self.timestamps, Timestamps::Clock)).then(|| Undelayed {
+            generator: Box::new(|| strategy.into_node()),
+            delay_ms: self.delay.map(millis),
+            timestamps_of: |batch| {
+                Ok(batch.downcast_ref::<Vec<Stamped<T>>>()?.iter().map(|row| row.1).collect())
+            },
+        })
+    }
+
     pub(crate) fn into_node(self) -> Kind {
         Kind::Watermarks {
             settings: self.settings,
+            undelayed: self.undelayed(),
             factory: Box::new(move |context, _| Box::new(Runner::new(self.clone(), context.clone()))),
             gather: |spec| spec.gathering(ByKey::<(), T>::unkeyed()),
             take_front: |batch, rows| {

@@ -65,7 +65,7 @@ pub trait AggregateFunction<T>: Send + Sync + 'static {
     fn result(&self, accumulator: &Self::Accumulator) -> Self::Output;
 }
 
-/// When a window has fired, compared with its end.
+/// When a window has fired, compared with its end. There will be no other cases.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Timing {
     /// Before its end, so more records may follow.

@@ -25,7 +25,7 @@ pub(super) type WindowFunction<K, C, O> =
 
 /// What a job has said about its windows.
 pub(super) struct Rules<K, T: Clone, H: Keeper<T>, O> {
-    pub(super) assigner: Box<dyn WindowAssigner<T>>,
+    pub(super) assigner: Arc<dyn WindowAssigner<T>>,
     pub(super) is_merging: bool,
     /// Whether a record is known to have no other window than the one that its timestamp is in.
     pub(super) is_tumbling: bool,

@@ -16,7 +16,9 @@ use super::{
     AggregateFunction, EventTimeTrigger, Evictor, ProcessingTimeTrigger, Trigger, WindowAssigner,
     WindowContext, WindowResult,
 };
+use crate::advice::Judge;
 use crate::plan::{Kind, Writes, located};
+use crate::stream::Pace;
 use crate::time::TimeDomain;
 use crate::{BoxError, Collector, Data, DataStream, Key, KeyedStream, OutputTag};
 
@@ -27,7 +29,7 @@ use crate::{BoxError, Collector, Data, DataStream, Key, KeyedStream, OutputTag};
 #[doc(alias = "AllWindowedStream")]
 pub struct WindowedStream<K, T, Of = KeyedStream<K, T>> {
     input: KeyedStream<K, T>,
-    assigner: Box<dyn WindowAssigner<T>>,
+    assigner: Arc<dyn WindowAssigner<T>>,
     trigger: Option<Box<dyn AnyTrigger<T>>>,
     evictor: Option<Box<dyn Evictor<T>>>,
     allowed_lateness: Duration,
@@ -70,7 +72,7 @@ impl<K: Key, T: Data, Of> WindowedStream<K, T, Of> {
     #[track_caller]
     pub(crate) fn new(input: KeyedStream<K, T>, assigner: impl WindowAssigner<T>) -> Self {
         input.stream.plan.check("window", assigner.validate());
-        let (assigner, allowed_lateness) = (Box::new(assigner), Duration::ZERO);
+        let (assigner, allowed_lateness) = (Arc::new(assigner), Duration::ZERO);
         Self {
             input,
             assigner,
@@ -142,8 +144,14 @@ impl<K: Key, T: Data, Of> WindowedStream<K, T, Of> {
             && domain == Some(TimeDomain::EventTime);
         let rules = Arc::new(rules);
         let logic = WindowLogic::new(Arc::clone(&rules));
-        let in_arrival_order = domain == Some(TimeDomain::ProcessingTime);
-        let mut node = input.node(located(&format!("window {what}")), state_name, logic, in_arrival_order);
+        let pace = match domain {
+            Some(TimeDomain::EventTime) => {
+                Pace::EventTime(Judge::of_windows(&rules.assigner, allowed_lateness_ms))
+            }
+            Some(TimeDomain::ProcessingTime) => Pace::ProcessingTime,
+            None => Pace::Ordered,
+        };
+        let mut node = input.node(located(&format!("window {what}")), state_name, logic, pace);
         if let (Kind::Operator { connect, .. }, true) = (&mut node.kind, folds) {
             let key_selector = Arc::clone(&input.key_selector);
             *connect = Box::new(move |graph, operator| fold::connect(graph, operator, rules, key_selector));

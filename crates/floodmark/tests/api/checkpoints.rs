@@ -20,7 +20,7 @@ impl Resumable {
     ) -> floodmark::Result<Vec<O>> {
         let is_first = std::mem::take(&mut self.1);
         let env = environment(if is_first { 2 } else { 3 })
-            .with_checkpoints(self.0.path().to_str().unwrap())
+            .with_checkpoints(self.0.path())
             .with_option("floodmark.batch-size", "64")
             .with_option("floodmark.stop-after-records", if is_first { "50" } else { "1000" });
         let results = build(env.from_data(0..100).assign_timestamps_and_watermarks(ascending())).collect();

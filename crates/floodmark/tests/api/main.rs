@@ -1,6 +1,7 @@
 //! The typed API as its users see it. The scenarios recorded from Flink are in `crates/scenario`.
 #![expect(clippy::unwrap_used, reason = "a test may panic")]
 
+mod advice;
 mod checkpoints;
 #[cfg(feature = "cluster")]
 mod cluster;
@@ -10,6 +11,7 @@ mod joins;
 #[cfg(feature = "sql")]
 mod sql;
 mod state;
+mod troubles;
 mod watermarks;
 mod windows;
 

@@ -17,7 +17,7 @@ fn runs_that_fail_commit_each_record_once() {
     for (workers, fails_at) in [(1, 700), (3, 1900), (2, COUNT)] {
         let env = StreamExecutionEnvironment::new()
             .with_workers(workers)
-            .with_checkpoints(project.path().join("state").to_str().unwrap())
+            .with_checkpoints(project.path().join("state"))
             .with_checkpoint_interval(Duration::from_millis(1))
             .with_option("floodmark.batch-size", "64");
         let sink = FileSink::json(project.path().join("out")).with_max_file_size(1000);

@@ -3,7 +3,9 @@
 mod browser;
 
 use self::browser::Browser;
-use crate::jobs::{FROM_FILES, IMPATIENT, TEN_O_CLOCK_MS, count_windows, event, events, table};
+use crate::jobs::{
+    FROM_FILES, IMPATIENT, TEN_O_CLOCK_MS, count_windows, event, events, table, typed_windows,
+};
 use crate::support::Project;
 
 const NAME: &str = "<img src=x onerror=alert(1)>";
@@ -46,4 +48,22 @@ fn the_page_follows_a_job_and_keeps_markup_as_text() {
     assert!(browser.requests.iter().all(|request| request.starts_with(&url)), "{:#?}", browser.requests);
     job.stop_with("INT").exits(0);
     browser.wait_for("#status", "disconnected");
+}
+
+#[test]
+fn the_page_of_a_typed_job_speaks_of_the_rust_api_and_shows_its_failure() {
+    let dashboard = floodmark::Dashboard::on_port(0).unwrap();
+    let (seconds, _job) = typed_windows(&dashboard, NAME);
+    [1, 12, 2].into_iter().for_each(|second| seconds.send(second).unwrap());
+    let mut browser = Browser::open(&dashboard.url());
+    browser.wait_for(".message.wait", "WatermarkStrategy::with_clock_fallback");
+    browser.wait_for("#graph .source", NAME);
+    browser.wait_for("#checkpoints", "use with_checkpoints");
+    assert_eq!([browser.count("#plot circle.late"), browser.count("#plot .bound")], [1, 1]);
+
+    seconds.send(-1).unwrap();
+    browser.wait_for("#status", "failed");
+    browser.wait_for(".message.failure", "try_map at jobs.rs");
+    assert_eq!(browser.count("img"), 0);
+    assert!(browser.errors.is_empty(), "{:#?}", browser.errors);
 }

@@ -4,6 +4,7 @@ mod quiet;
 mod turns;
 
 use std::collections::{BTreeSet, VecDeque};
+use std::time::Instant;
 
 use floodmark_time::EpochMillis;
 use floodmark_time::duration::millis;
@@ -48,7 +49,14 @@ pub(super) struct SourceStage<'a> {
     awake: VecDeque<usize>,
     queued_chunks: usize,
     quiet: quiet::Quiet,
+    /// When the folding transforms last gave up all they held.
+    emptied_at: Instant,
     activity: Activity,
+}
+
+/// Whether this worker reports the counts that all of its machine's have made together.
+fn keeps_ledger(env: Environment<'_>) -> bool {
+    env.context.worker == env.shared.local_workers.start
 }
 
 impl<'a> SourceStage<'a> {
@@ -60,6 +68,10 @@ impl<'a> SourceStage<'a> {
     ) -> Result<Self> {
         let stage = &env.topology().stages[index];
         let awaited_clock = stage.waiting_stages.iter().rposition(|waiting| !waiting.is_empty());
+        if keeps_ledger(env) {
+            // A cluster that has lost a node starts its counts anew.
+            *env.context.monitor.ledger(index) = Default::default();
+        }
         Ok(Self {
             env,
             index,
@@ -76,6 +88,7 @@ impl<'a> SourceStage<'a> {
             awake: VecDeque::new(),
             queued_chunks: 0,
             quiet: quiet::Quiet::new(env, stage),
+            emptied_at: Instant::now(),
             activity: Activity::default(),
         })
     }
@@ -168,12 +181,18 @@ impl<'a> SourceStage<'a> {
         self.chain.send(&self.frontiers(), extra_bytes)
     }
 
-    /// Hands folded rows on if any partition waits for records, so that their operator can tell of them.
+    /// Hands folded rows on, so that their operator can tell what they wait for: at once if any partition
+    /// waits for records, and otherwise a few times before a wait is due to be explained.
     pub(super) fn send_all_if_starved(&mut self) -> Result<()> {
         let is_starved = |(_, index): &(Point, usize)| {
             matches!(self.partitions[*index].state, PartitionState::CaughtUp | PartitionState::Fetching)
         };
-        if self.turns.iter().any(is_starved) { self.chain.send_all(&self.frontiers()) } else { Ok(()) }
+        let is_due = self.emptied_at.elapsed() >= self.env.shared.settings.explain_after / 4;
+        if self.turns.is_empty() || !(is_due || self.turns.iter().any(is_starved)) {
+            return Ok(());
+        }
+        self.emptied_at = Instant::now();
+        self.chain.send_all(&self.frontiers())
     }
 
     /// Runs a partition's next chunk through the chain, and sends what comes of it.
@@ -265,6 +284,10 @@ impl<'a> SourceStage<'a> {
     pub(super) fn report(&self, nodes: &mut [Activity], is_backpressured: bool) {
         let mut activity = self.activity.clone();
         let clocks = self.partitions.iter().flat_map(|partition| &partition.clocks);
+        if keeps_ledger(self.env) {
+            activity.counts.add(&self.env.context.monitor.ledger(self.index).counts);
+        }
+        activity.may_grow = self.may_grow;
         activity.counts.suspect = clocks.map(|clock| clock.suspects).sum();
         activity.watermark = self.holders[self.main_clock].first().map(|point| point.watermark);
         activity.partitions = self

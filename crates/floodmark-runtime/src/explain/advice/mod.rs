@@ -2,9 +2,10 @@
 
 mod delays;
 mod disorder;
+mod survey;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use floodmark_time::calendar::DAY_MS;
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
@@ -13,6 +14,8 @@ use serde::Serialize;
 use self::delays::NeededDelays;
 use self::disorder::{DisorderTracker, OUTLIERS};
 pub use self::disorder::{Outlier, PartitionDisorder};
+pub use self::survey::Survey;
+use super::Vocabulary;
 use super::show::{HOUR_MS, MINUTE_MS, SECOND_MS};
 
 /// The most points of a curve that a terminal shows well.
@@ -59,6 +62,18 @@ pub struct Advice {
     pub fine_curve: Vec<CurvePoint>,
     pub partitions: Vec<PartitionDisorder>,
     pub outliers: Vec<Outlier>,
+}
+
+/// The advice for one table or stream, with what its front end has to add.
+#[derive(Debug, Clone)]
+pub struct Recommendation {
+    pub name: String,
+    pub vocabulary: Vocabulary,
+    /// What in the job can drop its records, in words such as "its windows".
+    pub judged_by: BTreeSet<&'static str>,
+    /// The code to paste, with the rounded delay.
+    pub watermark: String,
+    pub advice: Advice,
 }
 
 impl Advisor {

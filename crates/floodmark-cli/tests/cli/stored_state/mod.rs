@@ -1,0 +1,102 @@
+//! The checkpoints in `tests/checkpoints`, which earlier builds wrote of every stateful operator, restore.
+//!
+//! Each is of a run that was stopped halfway, and lies beside what that run had printed.
+//! `FLOODMARK_RECORD_CHECKPOINTS=1` records those of the present version anew. Those of a version that has
+//! been released never change: copy its folder for the next.
+
+mod typed;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::support::{Running, assert_contains, floodmark, json_lines, repository};
+
+/// Reads a few records at a time, so that a run can stop halfway.
+const HALFWAY: [(&str, &str); 4] = [
+    ("floodmark.workers", "1"),
+    ("floodmark.batch-size", "80"),
+    ("floodmark.read-ahead", "100"),
+    ("floodmark.stop-after-records", "26"),
+];
+
+enum Run<'a> {
+    Undisturbed,
+    /// It stops halfway, with a checkpoint there.
+    Stopping(&'a Path),
+    /// It goes on from the checkpoint there.
+    Resuming(&'a Path),
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    folder.read_dir().unwrap().map(|entry| entry.unwrap().path())
+}
+
+/// `run` gets a version's folder for this front end, and returns what it has printed. `table` adds that up.
+fn check(front_end: &str, run: fn(&Path, Run<'_>) -> String, table: fn(&str) -> BTreeMap<String, i64>) {
+    let root = repository().join("tests/checkpoints");
+    let present = root.join(env!("CARGO_PKG_VERSION")).join(front_end);
+    if std::env::var_os("FLOODMARK_RECORD_CHECKPOINTS").is_some() {
+        let checkpoint = present.join("checkpoint");
+        drop(fs::remove_dir_all(&checkpoint));
+        fs::create_dir_all(&checkpoint).unwrap();
+        fs::write(present.join("before.txt"), run(&present, Run::Stopping(&checkpoint))).unwrap();
+    }
+    assert!(present.exists(), "this version has no checkpoint in {}", present.display());
+    for kept in entries(&root).map(|version| version.join(front_end)) {
+        let state = tempfile::TempDir::new().unwrap();
+        for file in entries(&kept.join("checkpoint")) {
+            fs::copy(&file, state.path().join(file.file_name().unwrap())).unwrap();
+        }
+        let before = fs::read_to_string(kept.join("before.txt")).unwrap();
+        let after = run(&kept, Run::Resuming(state.path()));
+        assert!(!before.is_empty() && !after.is_empty());
+        assert_eq!(table(&(before + &after)), table(&run(&kept, Run::Undisturbed)), "{}", kept.display());
+    }
+}
+
+fn run_script(folder: &Path, run: Run<'_>) -> String {
+    let mut command = floodmark(folder, "run job.sql --output jsonl");
+    let said = match run {
+        Run::Undisturbed => "Wrote",
+        Run::Stopping(state) => {
+            command.arg("--checkpoints").arg(state);
+            command.args(HALFWAY.map(|(key, value)| format!("--set={key}={value}")));
+            "Stopped"
+        }
+        Run::Resuming(state) => {
+            command.args(["--workers", "3", "--checkpoints"]).arg(state);
+            "going on from checkpoint"
+        }
+    };
+    let finished = Running::start(&mut command).finish().exits(0);
+    assert_contains(&finished.stderr, &[said]);
+    finished.stdout
+}
+
+/// How often each row is in the table that these changes add up to.
+fn table_of_changes(changes: &str) -> BTreeMap<String, i64> {
+    let mut table = BTreeMap::new();
+    for change in json_lines(changes) {
+        let is_addition = change["op"].as_str().unwrap().starts_with('+');
+        *table.entry(change["row"].to_string()).or_default() += if is_addition { 1 } else { -1 };
+    }
+    table.retain(|_, count| *count != 0);
+    table
+}
+
+fn table_of_lines(lines: &str) -> BTreeMap<String, i64> {
+    let mut table = BTreeMap::new();
+    lines.lines().for_each(|line| *table.entry(line.to_owned()).or_default() += 1);
+    table
+}
+
+#[test]
+fn every_sql_operator_goes_on_to_the_rows_of_an_undisturbed_run() {
+    check("sql", run_script, table_of_changes);
+}
+
+#[test]
+fn every_typed_operator_goes_on_to_the_results_of_an_undisturbed_run() {
+    check("rust", |_, run| typed::run(run), table_of_lines);
+}

@@ -1,0 +1,84 @@
+//! What the terminal and the HTML file both say.
+
+use floodmark_runtime::explain::advice::{Advice, PartitionDisorder, Recommendation};
+use floodmark_runtime::explain::{ShowCount, ShowDuration, ShowText, percent, plural, unit_hint};
+use floodmark_time::calendar::ShowTime;
+
+const SHOWN_PARTITIONS: usize = 20;
+
+pub(super) const PARTITION_TITLES: [&str; 6] =
+    ["partition", "records", "out of order", "median lag", "worst lag", "skew"];
+
+pub(super) fn headline(advice: &Advice) -> String {
+    format!(
+        "{} in {}, {} out of order ({})",
+        plural(advice.read, "record"),
+        plural(advice.partitions.len() as u64, "partition"),
+        ShowCount(advice.out_of_order),
+        percent(advice.out_of_order, advice.read),
+    )
+}
+
+/// The cells under [`PARTITION_TITLES`], and a line about the partitions that are left out.
+pub(super) fn partition_rows(advice: &Advice) -> (Vec<Vec<String>>, Option<String>) {
+    let mut partitions: Vec<&PartitionDisorder> = advice.partitions.iter().collect();
+    let omitted = partitions.len().checked_sub(SHOWN_PARTITIONS).filter(|&omitted| omitted > 0);
+    if omitted.is_some() {
+        partitions.sort_by_key(|partition| std::cmp::Reverse(partition.max_disorder_ms));
+    }
+    let row = |partition: &&PartitionDisorder| {
+        vec![
+            ShowText(&partition.name).to_string(),
+            ShowCount(partition.read).to_string(),
+            ShowCount(partition.out_of_order).to_string(),
+            ShowDuration(partition.median_disorder_ms).to_string(),
+            ShowDuration(partition.max_disorder_ms).to_string(),
+            partition.skew_ms.map_or("empty".into(), |skew_ms| ShowDuration(skew_ms).to_string()),
+        ]
+    };
+    let note = |omitted| format!("and {} with less disorder", ShowCount(omitted as u64));
+    (partitions.iter().take(SHOWN_PARTITIONS).map(row).collect(), omitted.map(note))
+}
+
+pub(super) fn outliers(subject: &Recommendation) -> Vec<String> {
+    let advice = &subject.advice;
+    let describe = advice.outliers.iter().map(|outlier| {
+        let (time, distance) = (ShowTime(outlier.timestamp), ShowDuration(outlier.ahead_ms.abs()));
+        let place = format!("{}, record {} ({time})", outlier.partition, ShowCount(outlier.record));
+        if outlier.ahead_ms < 0 {
+            return format!("{place} is {distance} behind");
+        }
+        let left_behind = plural(outlier.left_behind, "record");
+        let remedy = subject.vocabulary.remedies().max_jump;
+        format!(
+            "{place} jumps {distance} ahead and leaves {left_behind} behind; if its clock is wrong, {remedy}"
+        )
+    });
+    let latest = advice.partitions.iter().filter_map(|partition| partition.latest).max();
+    describe
+        .chain(latest.and_then(|time| Some(unit_hint(subject.vocabulary, time)?.replace('\n', " "))))
+        .collect()
+}
+
+pub(super) fn curve_title(subject: &Recommendation) -> String {
+    match Vec::from_iter(subject.judged_by.iter().copied()).as_slice() {
+        [] => "Rows ahead of the watermark, by delay (this job drops none of the others)".into(),
+        operators => format!("Rows that the job keeps in {}, by delay", operators.join(" and ")),
+    }
+}
+
+pub(super) fn verdict(advice: &Advice) -> Vec<String> {
+    let at_most = if advice.exact { "" } else { "at most " };
+    let loses = |lost| format!("loses {at_most}{} ({})", plural(lost, "row"), percent(lost, advice.read));
+    let current = advice.current.map(|current| {
+        format!("The present delay of {} {}.", ShowDuration(current.delay_ms), loses(current.lost))
+    });
+    let needed = format!(
+        "Keeping {}% takes {at_most}{} ms. Rounded up, that is {}, which {}:",
+        advice.keep_percent,
+        ShowCount(advice.delay_ms.unsigned_abs()),
+        ShowDuration(advice.rounded.delay_ms),
+        loses(advice.rounded.lost),
+    );
+    current.into_iter().chain([needed]).collect()
+}
