@@ -12,7 +12,7 @@ use floodmark_formats::Encoder;
 use floodmark_planner::plan::{Column, Node, Plan, Table};
 use floodmark_runtime::monitor::{DropReason, RecordId};
 use floodmark_runtime::source::Malformed;
-use floodmark_runtime::{AnyBatch, Graph, Lineage, Output, Result, Stream, Transform, TransformOutput};
+use floodmark_runtime::{AnyBatch, Graph, Lineage, Output, Result, Stream, Transform, TransformOutput, bail};
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
 
 use crate::builder::Builder;
@@ -79,6 +79,7 @@ pub(crate) struct Drops {
     host_wants_rows: bool,
     /// The names of the tables whose `$dropped` is read.
     read_tables: BTreeSet<String>,
+    scanned_tables: BTreeSet<String>,
     /// By the address of a plan: whether it reads a `$dropped` table.
     readers: HashMap<*const Plan, bool>,
     records: BTreeMap<String, Arc<RecordReader>>,
@@ -87,8 +88,8 @@ pub(crate) struct Drops {
 
 impl Drops {
     pub(crate) fn new(host_wants_rows: bool) -> Self {
-        let (read_tables, readers, records, streams) = Default::default();
-        Self { host_wants_rows, read_tables, readers, records, streams }
+        let (read_tables, scanned_tables, readers, records, streams) = Default::default();
+        Self { host_wants_rows, read_tables, scanned_tables, readers, records, streams }
     }
 
     /// Takes note of the `$dropped` tables in a plan, and returns its largest parts that read none.
@@ -148,6 +149,7 @@ impl Drops {
 
     /// A log for the scan of a table, whose rows have their records if anyone wants their contents.
     pub(crate) fn log_for_table(&mut self, step: &str, table: &Table) -> DropLog {
+        self.scanned_tables.insert(table.name.clone());
         let reader = self.reader(table);
         self.log(step, Json::new(std::iter::empty()), Some(&reader))
     }
@@ -294,6 +296,14 @@ impl Transform for MalformedRecords {
 
 /// The columns that `projection` lists of the `$dropped` table of `table`.
 pub(crate) fn build_scan(builder: &mut Builder<'_>, table: &Table, projection: &[usize]) -> Result<Stream> {
+    if !builder.drops.scanned_tables.contains(&table.name) {
+        bail!(
+            Invalid,
+            "`{0}$dropped` would be empty, since nothing else in this job reads `{0}`; put both queries in one \
+             EXECUTE STATEMENT SET",
+            table.name
+        );
+    }
     let drops = builder.graph.union(&builder.drops.streams);
     let scan = DroppedScan { table: builder.drops.reader(table), projection: projection.to_vec() };
     Ok(builder.graph.transform(&format!("{}$dropped", table.name), drops, calc::cloned(scan)))

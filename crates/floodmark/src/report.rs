@@ -65,22 +65,29 @@ pub enum JobStatus {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RecordCounts {
-    /// All of them.
+    /// All of them: the sum of the fields down to `pending`. One that several operators judge counts once,
+    /// under the worst of their verdicts.
     pub read: u64,
-    /// No operator has found them late, or they went to a side output for late data.
+    /// No operator has found them late.
     pub on_time: u64,
     /// They came after their window had fired, but within the allowed lateness.
     pub late_accepted: u64,
     /// They were too late for some of their windows, and count in the others.
     pub partly_late: u64,
+    /// They were too late, and went to a side output for late data.
+    pub late_diverted: u64,
     /// They were dropped as late.
     pub late: u64,
-    /// They could not be read.
+    /// They were malformed, and gave no record.
+    pub skipped: u64,
+    /// SQL has dropped them because they had no event time.
+    pub no_timestamp: u64,
+    /// They wait for slower partitions.
+    pub pending: u64,
+    /// They were skipped or, in SQL, kept with NULL for what could not be read.
     pub malformed: u64,
     /// They were so far ahead that they moved no watermark, and were then judged like any other.
     pub suspect: u64,
-    /// They wait for slower partitions.
-    pub pending: u64,
 }
 
 /// One source in a [`JobReport`].
@@ -112,9 +119,19 @@ pub struct OperatorReport {
 }
 
 fn counts(verdicts: Verdicts) -> RecordCounts {
-    let Verdicts { read, on_time, late_accepted, partly_late, late, malformed, suspect, pending, .. } =
-        verdicts;
-    RecordCounts { read, on_time, late_accepted, partly_late, late, malformed, suspect, pending }
+    RecordCounts {
+        read: verdicts.read,
+        on_time: verdicts.on_time,
+        late_accepted: verdicts.late_accepted,
+        partly_late: verdicts.partly_late,
+        late_diverted: verdicts.late_diverted,
+        late: verdicts.late,
+        skipped: verdicts.skipped,
+        no_timestamp: verdicts.no_timestamp,
+        pending: verdicts.pending,
+        malformed: verdicts.malformed,
+        suspect: verdicts.suspect,
+    }
 }
 
 impl JobReport {

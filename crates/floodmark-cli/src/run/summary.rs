@@ -21,15 +21,16 @@ pub(super) fn tell(totals: &Totals, outcome: Option<Outcome>, dropped_file: Opti
         None => format!("Failed after {elapsed} and {written}{resumed}."),
     }];
     lines.extend(totals.summary(Vocabulary::Sql, dropped_file));
-    let has_open_windows =
+    let has_waiting_results =
         totals.operators.iter().any(|operator| operator.pending_results + operator.verdicts.pending > 0);
     match (outcome, totals.last_checkpoint) {
         (Some(Outcome::Stopped), Some(id)) => {
             lines.push(format!("The same command goes on from checkpoint {id}."))
         }
-        (Some(Outcome::Stopped), None) if has_open_windows => {
+        (Some(Outcome::Stopped), None) if has_waiting_results => {
             lines.push(
-                "Open windows did not fire. --drain fires them; --checkpoints keeps them for the next run."
+                "Some results still waited for the watermark. --drain fires them; --checkpoints keeps them \
+                 for the next run."
                     .into(),
             );
         }

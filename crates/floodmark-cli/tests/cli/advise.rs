@@ -119,7 +119,13 @@ fn disorder_skew_and_outliers_are_told_per_partition() {
     let html = project.read("advice.html");
     assert_contains(
         &html,
-        &["in/&lt;b&gt;, record 5", "leaves 3 records behind", "<svg", "WATERMARK FOR ts"],
+        &[
+            "in/&lt;b&gt;, record 5",
+            "leaves 3 records behind",
+            "the jump of one record",
+            "<svg",
+            "WATERMARK FOR ts",
+        ],
     );
     assert!(!html.contains("in/<b>") && !html.contains("http"));
 }

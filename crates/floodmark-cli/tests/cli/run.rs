@@ -146,7 +146,7 @@ fn a_signal_stops_without_firing_open_windows_unless_it_drains() {
         job.stdout.wait_for("10:00:00");
         let run = job.stop_with(signal).exits(0);
         assert_eq!(run.stdout.lines().count(), windows, "{flags} {signal}");
-        assert_eq!(run.stderr.contains("Open windows did not fire"), windows == 1, "{}", run.stderr);
+        assert_eq!(run.stderr.contains("still waited for the watermark"), windows == 1, "{}", run.stderr);
     }
 }
 
@@ -176,4 +176,17 @@ fn the_watermarks_example_does_what_its_comment_promises() {
     let mut job = Running::start(&mut floodmark(&repository(), "run examples/watermarks.sql --trace"));
     job.type_in("a,3\na,11\na,8\na,12\na,9\n");
     assert_contains(&job.finish().exits(0).stderr, &["fires", "late, dropped", "5 read, 4 on time, 1 late"]);
+}
+
+#[test]
+fn a_signal_that_comes_twice_at_once_still_stops_in_order() {
+    let project = Project::new(&windowed(FROM_STDIN));
+    let mut job = project.start("run job.sql");
+    job.type_in(&events([1, 12]));
+    job.stdout.wait_for("10:00:00");
+    // Signals of one kind could merge into one.
+    let both = format!("kill -s INT {0}; kill -s TERM {0}", job.id());
+    std::process::Command::new("sh").args(["-c", &both]).status().unwrap();
+    job.stderr.wait_for("Stopped after");
+    job.finish().exits(0);
 }

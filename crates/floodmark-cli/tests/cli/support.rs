@@ -149,6 +149,10 @@ impl Running {
         self.stderr.wait_for("/\n").split('/').nth(2).unwrap().to_owned()
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub(crate) fn has_exited(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
@@ -156,7 +160,7 @@ impl Running {
     /// Sends the signal with this name, such as `TERM`, unless the process has exited.
     pub(crate) fn signal(&mut self, name: &str) {
         if !self.has_exited() {
-            let status = Command::new("kill").args(["-s", name, &self.child.id().to_string()]).status();
+            let status = Command::new("kill").args(["-s", name, &self.id().to_string()]).status();
             assert!(status.unwrap().success());
         }
     }

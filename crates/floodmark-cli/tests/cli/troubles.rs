@@ -87,6 +87,17 @@ fn a_watched_folder_whose_files_are_all_read_is_named() {
 }
 
 #[test]
+fn a_quiet_partition_is_told_to_go_idle_when_a_file_has_gone_further() {
+    let tables = table("typed", FROM_STDIN) + &table("kept", FROM_FILES);
+    let union = "CREATE VIEW merged AS SELECT * FROM typed UNION ALL SELECT * FROM kept;";
+    let project = Project::new(&(tables + union + &count_windows("merged"))).with("in/a", events([2, 30]));
+    let mut job = project.start(&format!("run job.sql {IMPATIENT}"));
+    job.type_in(&events([1]));
+    let said = job.stderr.wait_for("of table typed holds it: it is quiet");
+    assert!(said.contains("To go on without it") && !said.contains("All partitions"), "{said}");
+}
+
+#[test]
 fn a_table_with_no_records_is_named() {
     let project = Project::new(&windowed(FROM_STDIN));
     project.start(&format!("run job.sql {IMPATIENT}")).stderr.wait_for("table events has had no records");
@@ -142,7 +153,9 @@ fn drops_are_warned_of_once_as_they_begin() {
     );
     job.type_in(&(events([3]) + "{oops\n"));
     job.stderr.wait_for("some records are malformed");
-    assert_eq!(job.finish().exits(0).stderr.matches("is dropping late rows").count(), 1);
+    let said = job.finish().exits(0).stderr;
+    assert_eq!(said.matches("is dropping late rows").count(), 1);
+    assert!(!said.contains("jumped"), "ordinary disorder is no wrong clock: {said}");
 }
 
 #[test]
@@ -153,6 +166,9 @@ fn a_wrong_unit_gets_a_hint() {
     assert_contains(&near_1970, &["table events", "seconds read as milliseconds", meant, "TO_TIMESTAMP_LTZ"]);
     let past_9999 = run(&script.replace("(ms, 3)", "(ms, 0)"), TEN_O_CLOCK_MS).exits(1).stderr;
     assert_contains(&past_9999, &["in/a", "check the unit"]);
+    let dropping = windowed(&format!("{FROM_FILES}, 'watermark.null-timestamp' = 'drop'"));
+    let all_dropped = run(&dropping.replace("(ms, 3)", "(ms, 0)"), TEN_O_CLOCK_MS).exits(0).stderr;
+    assert_contains(&all_dropped, &["no row has an event time", "TO_TIMESTAMP_LTZ(column, 3)"]);
 }
 
 #[test]

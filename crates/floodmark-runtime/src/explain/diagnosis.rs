@@ -195,7 +195,7 @@ impl<'a> Overdue<'a> {
         let partitions = &source.activity.partitions;
         let last = partitions.iter().filter_map(|partition| Some((partition.last_record_at?, partition)));
         let last = last.max_by_key(|(at, _)| *at).map(|(at, partition)| {
-            format!(", with no record {}, the last in '{}'", self.since(at), partition.name)
+            format!(": it has had no record {}, when it read '{}'", self.since(at), partition.name)
         });
         let text = format!(
             "The {} {} waits for a new file or partition{}.\nAll partitions are read to their end.\n{}",
@@ -219,15 +219,16 @@ impl<'a> Overdue<'a> {
     }
 
     fn cause(&self, holder: &PartitionReport) -> Cause {
-        let is_read =
-            |p: &PartitionReport| matches!(p.state, PartitionState::CaughtUp | PartitionState::Idle);
+        let is_read = |p: &PartitionReport| {
+            matches!(p.state, PartitionState::CaughtUp | PartitionState::Idle | PartitionState::Ended)
+        };
         // Without the holder, these would release the results.
         let is_ahead = |p: &PartitionReport| match &self.node.activity.pending {
             Some(pending) => p.watermark >= pending.needs_watermark,
             None => p.watermark > holder.watermark,
         };
-        let mut others =
-            self.partitions().map(|(_, other)| other).filter(|other| !std::ptr::eq(*other, holder));
+        let all = self.node.sources.iter().flat_map(|&source| &self.report.nodes[source].activity.partitions);
+        let mut others = all.filter(|other| !std::ptr::eq(*other, holder));
         let recently = self.report.now.saturating_sub(millis(self.patience));
         let recently = recently.max(holder.watermark_since.saturating_add(millis(self.patience / 2)));
         if holder.state == PartitionState::Fetching

@@ -99,7 +99,7 @@ fn failure(path: &Path, cause: std::io::Error) -> Error {
 
 impl Observer for DroppedFile {
     fn interest(&self) -> Interest {
-        Interest { dropped_rows: true, ..Interest::default() }
+        Interest { dropped_rows: true, keeps_dropped: true, ..Interest::default() }
     }
 
     fn on_dropped(&self, dropped: &Dropped<'_>) -> Result<()> {

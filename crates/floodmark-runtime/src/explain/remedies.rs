@@ -53,8 +53,8 @@ impl Vocabulary {
                 follow_clock: "use WatermarkStrategy::with_clock_fallback",
                 drain: "call JobClient::drain",
                 max_jump: "use WatermarkStrategy::with_max_jump",
-                longer_delay: "lengthen the watermark strategy's delay (the environment's advise says by how \
-                               much) or the window's allowed_lateness",
+                longer_delay: "lengthen the watermark strategy's delay (`env.advise` says by how much) or \
+                               the window's allowed_lateness",
                 batch_mode: "run in RuntimeMode::Batch",
                 see_late: "use side_output_late_data",
                 see_dropped: "use with_dropped_file",

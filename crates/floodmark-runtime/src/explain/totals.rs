@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::{ShowCount, Vocabulary, percent, plural};
 use crate::monitor::{Counts, NodeReport, NodeRole, Report};
 
-/// `read` is the sum of `on_time`, `late_accepted`, `partly_late`, `late`, `skipped`, `no_timestamp`
-/// and `pending`. A record that several operators judge counts under the worst of their verdicts.
+/// `read` is the sum of `on_time`, `late_accepted`, `partly_late`, `late_diverted`, `late`, `skipped`,
+/// `no_timestamp` and `pending`. A record that several operators judge counts under their worst verdict.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Verdicts {
@@ -19,6 +19,9 @@ pub struct Verdicts {
     pub on_time: u64,
     pub late_accepted: u64,
     pub partly_late: u64,
+    /// Too late, and sent to a side output, which only typed jobs have.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub late_diverted: u64,
     /// Dropped as late.
     pub late: u64,
     /// The malformed records that gave no row.
@@ -30,6 +33,10 @@ pub struct Verdicts {
     pub malformed: u64,
     /// They moved no watermark, and were then judged like any other.
     pub suspect: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Verdicts {
@@ -44,6 +51,7 @@ impl Verdicts {
         self.skipped += claim(skipped);
         self.no_timestamp += claim(counts.no_timestamp);
         self.late += claim(counts.late);
+        self.late_diverted += claim(counts.late_diverted);
         self.partly_late += claim(counts.partly_late);
         self.late_accepted += claim(counts.late_accepted);
         self.pending += claim(pending);
@@ -61,6 +69,7 @@ impl Verdicts {
             String::new()
         };
         let others = [
+            (self.late_diverted, "late (to a side output)"),
             (self.partly_late, "partly late"),
             (self.late_accepted, "late but accepted"),
             (self.skipped, "malformed (skipped)"),

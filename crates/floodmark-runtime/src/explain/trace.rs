@@ -94,6 +94,10 @@ impl Observer for Tracer {
 
     fn on_trace(&self, trace: &Trace<'_>) -> Result<()> {
         let (operator, text) = (trace.operator, trace.text);
+        if trace.is_verdict && trace.record.is_none() {
+            (self.say)(&format!("{:<34}  a row from an earlier operator  {operator}: {text}", "verdict"));
+            return Ok(());
+        }
         let Some(id) = &trace.record else {
             self.tell_while(|record| {
                 record.arrival_watermark < trace.watermark || trace.watermark == MAX_WATERMARK

@@ -11,25 +11,21 @@ use crate::monitor::{NodeReport, NodeRole, PartitionReport, PartitionState, Repo
 
 /// From 1990 to 2100: a number that falls here in another unit was probably meant in that unit.
 const PLAUSIBLE: std::ops::Range<EpochMillis> = 20 * YEAR_MS..130 * YEAR_MS;
-/// A jump this long that leaves this many records behind is worth naming, whatever else is late.
-const WILD_JUMP: (i64, u64) = (10 * MINUTE_MS, 10);
+/// A jump or lead this long suggests a wrong clock.
+const WILD_JUMP_MS: i64 = 10 * MINUTE_MS;
+/// A shorter jump that leaves fewer records behind is ordinary disorder.
+const NOTABLE_JUMP_MS: i64 = MINUTE_MS;
+const MANY_LEFT_BEHIND: u64 = 10;
 /// Fewer records say nothing about the order of a whole partition.
 const FEWEST_FOR_A_TREND: u64 = 20;
 
 /// A check of one source. It gives a warning if it finds its trouble.
 type Check = fn(Vocabulary, &Report, &NodeReport) -> Option<String>;
 
-/// The summary tells the counts of a job that has ended; only their causes are news then.
-const CHECKS: [(Check, bool); 8] = [
-    (wrong_unit, true),
-    (suspects, true),
-    (jump, true),
-    (backwards, true),
-    (parked, false),
-    (late, false),
-    (malformed, false),
-    (no_timestamp, false),
-];
+/// The checks for causes, which are news even once the job has ended.
+const CAUSES: [Check; 5] = [wrong_unit, never_a_timestamp, suspects, jump, backwards];
+/// The checks for what the summary of an ended job tells anyway, or what is over by then.
+const SYMPTOMS: [Check; 4] = [parked, late, malformed, no_timestamp];
 
 pub(super) struct Warnings {
     vocabulary: Vocabulary,
@@ -47,9 +43,9 @@ impl Warnings {
         for (index, source) in
             report.nodes.iter().enumerate().filter(|(_, node)| node.role == NodeRole::Source)
         {
-            for (number, (check, also_at_end)) in CHECKS.iter().enumerate() {
-                if (*also_at_end || !report.has_ended)
-                    && !self.given.contains(&(index, number))
+            let symptoms = SYMPTOMS.iter().filter(|_| !report.has_ended);
+            for (number, check) in CAUSES.iter().chain(symptoms).enumerate() {
+                if !self.given.contains(&(index, number))
                     && let Some(text) = check(self.vocabulary, report, source)
                 {
                     self.given.insert((index, number));
@@ -110,8 +106,9 @@ fn jump(vocabulary: Vocabulary, _: &Report, source: &NodeReport) -> Option<Strin
     source.activity.partitions.iter().find_map(|partition| {
         let (jump, left_behind) = (partition.timestamps.largest_jump?, partition.timestamps.left_behind);
         let length_ms = jump.to.saturating_sub(jump.from);
-        let is_wild = length_ms >= WILD_JUMP.0 && left_behind >= WILD_JUMP.1;
-        let explains_the_drops = late > 0 && left_behind * 2 >= late;
+        let is_wild = length_ms >= WILD_JUMP_MS && left_behind >= MANY_LEFT_BEHIND;
+        let is_notable = length_ms >= NOTABLE_JUMP_MS || left_behind >= MANY_LEFT_BEHIND;
+        let explains_the_drops = is_notable && late > 0 && left_behind * 2 >= late;
         // Behind a jump that the watermark's delay covers, nothing is late.
         let is_harmful = length_ms / 2 > delay_ms(partition)? && (is_wild || explains_the_drops);
         is_harmful.then(|| {
@@ -157,7 +154,7 @@ fn parked(vocabulary: Vocabulary, _: &Report, source: &NodeReport) -> Option<Str
     let slowest = slowest.filter(|&watermark| watermark != MIN_WATERMARK)?;
     let furthest = in_state(PartitionState::Parked).max_by_key(|partition| partition.watermark)?;
     let lead_ms = furthest.watermark.saturating_sub(slowest);
-    (lead_ms >= WILD_JUMP.0).then(|| {
+    (lead_ms >= WILD_JUMP_MS).then(|| {
         format!(
             "partition '{}' is parked at {}, {} ahead of one that is read to its end.\n\
              It reads on once the others catch up. If a wrong clock took it there, {}.",
@@ -177,25 +174,43 @@ fn late(vocabulary: Vocabulary, report: &Report, source: &NodeReport) -> Option<
         operators.max_by_key(|node| node.activity.counts.late).filter(|_| source.activity.counts.late > 0)?;
     let remedies = vocabulary.remedies();
     Some(format!(
-        "{} is dropping late rows, {} so far.\nTo keep more, {}. To see them, {}.",
+        "{} is dropping late rows, {} so far.\nTo keep more, {}.{}",
         operator.name,
         ShowCount(source.activity.counts.late),
         remedies.longer_delay,
-        remedies.see_late,
+        how_to_see(report, remedies.see_late),
     ))
 }
 
-fn malformed(vocabulary: Vocabulary, _: &Report, source: &NodeReport) -> Option<String> {
-    so_far(vocabulary, source.activity.counts.malformed, "some records are malformed")
+fn malformed(vocabulary: Vocabulary, report: &Report, source: &NodeReport) -> Option<String> {
+    so_far(vocabulary, report, source.activity.counts.malformed, "some records are malformed")
 }
 
-fn no_timestamp(vocabulary: Vocabulary, _: &Report, source: &NodeReport) -> Option<String> {
-    so_far(vocabulary, source.activity.counts.no_timestamp, "rows without an event time are being dropped")
+fn no_timestamp(vocabulary: Vocabulary, report: &Report, source: &NodeReport) -> Option<String> {
+    let trouble = "rows without an event time are being dropped";
+    so_far(vocabulary, report, source.activity.counts.no_timestamp, trouble)
 }
 
-fn so_far(vocabulary: Vocabulary, count: u64, trouble: &str) -> Option<String> {
-    let see = vocabulary.remedies().see_dropped;
-    (count > 0).then(|| format!("{trouble}, {} so far. To see them, {see}.", ShowCount(count)))
+/// Milliseconds that are taken for seconds give no wrong time to hint at, but none at all.
+fn never_a_timestamp(vocabulary: Vocabulary, report: &Report, source: &NodeReport) -> Option<String> {
+    let rows = source.activity.rows_out;
+    let is_a_trend = rows >= FEWEST_FOR_A_TREND || (report.has_ended && rows > 0);
+    (is_a_trend && source.activity.counts.no_timestamp >= rows).then(|| {
+        format!(
+            "no row has an event time.\nCheck the time column's name and format. If it is a number, check its \
+             unit, since a time past the year 9999 is NULL: for milliseconds, {}.",
+            vocabulary.remedies().as_millis
+        )
+    })
+}
+
+fn so_far(vocabulary: Vocabulary, report: &Report, count: u64, trouble: &str) -> Option<String> {
+    let see = how_to_see(report, vocabulary.remedies().see_dropped);
+    (count > 0).then(|| format!("{trouble}, {} so far.{see}", ShowCount(count)))
+}
+
+fn how_to_see(report: &Report, remedy: &str) -> String {
+    if report.keeps_dropped { String::new() } else { format!(" To see them, {remedy}.") }
 }
 
 #[cfg(test)]

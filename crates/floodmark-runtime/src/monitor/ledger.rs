@@ -7,8 +7,8 @@ use foldhash::fast::FixedState;
 use super::Counts;
 use crate::position::RecordKey;
 
-/// All verdicts on a record are given while it is in flight, and alignment keeps fewer records in flight
-/// than this. It fills a table of 13 MB.
+/// A record gets all its verdicts while it is in flight, so only the latest need be remembered. This many
+/// fill a table of 13 MB. A record whose verdicts are further apart may count twice.
 const RECORDS_PER_GENERATION: usize = 450_000;
 
 /// How late an operator has found a row. A record counts under the worst of its verdicts.
@@ -16,6 +16,7 @@ const RECORDS_PER_GENERATION: usize = 450_000;
 pub(super) enum Lateness {
     Accepted,
     Partly,
+    Diverted,
     Dropped,
 }
 
@@ -24,6 +25,7 @@ impl Lateness {
         match self {
             Self::Accepted => &mut counts.late_accepted,
             Self::Partly => &mut counts.partly_late,
+            Self::Diverted => &mut counts.late_diverted,
             Self::Dropped => &mut counts.late,
         }
     }

@@ -87,6 +87,7 @@ impl Monitor {
             interest: Interest {
                 dropped: any(|interest| interest.dropped || interest.dropped_rows),
                 dropped_rows: any(|interest| interest.dropped_rows),
+                keeps_dropped: any(|interest| interest.keeps_dropped),
                 timestamps: any(|interest| interest.timestamps),
                 trace: any(|interest| interest.trace),
             },
@@ -117,7 +118,7 @@ impl Monitor {
             }
         }
         drop(published);
-        report.now = self.clock.now();
+        (report.now, report.keeps_dropped) = (self.clock.now(), self.interest.keeps_dropped);
         if !report.has_ended {
             report.elapsed = self.started.elapsed();
         }

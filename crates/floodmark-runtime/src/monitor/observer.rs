@@ -57,6 +57,8 @@ pub struct Interest {
     pub dropped: bool,
     /// `on_dropped`, with the contents of late rows.
     pub dropped_rows: bool,
+    /// It keeps every dropped record for the user, who then need not be told how to see them.
+    pub keeps_dropped: bool,
     /// `on_timestamps`.
     pub timestamps: bool,
     /// `on_trace`. Nothing is folded then.
@@ -141,7 +143,9 @@ impl TimedRecords<'_> {
 #[non_exhaustive]
 pub struct Trace<'a> {
     pub operator: &'a str,
-    /// The record that it is about, if it is about one.
+    /// Whether it is the verdict on a row, rather than what a watermark or timer has done.
+    pub is_verdict: bool,
+    /// The record that the row has come from, if it has come from one.
     pub record: Option<RecordId>,
     pub watermark: EpochMillis,
     pub text: &'a str,

@@ -23,6 +23,8 @@ pub struct Report {
     pub restored_checkpoint: Option<u64>,
     /// The latest ones, oldest first.
     pub checkpoints: Vec<CheckpointReport>,
+    /// Whether every dropped record is being kept for the user.
+    pub keeps_dropped: bool,
     /// Bytes sent to other machines.
     pub network_bytes: u64,
 }
@@ -111,6 +113,8 @@ pub struct Counts {
     pub late_accepted: u64,
     /// Too late for some of their windows, but counted in others.
     pub partly_late: u64,
+    /// Too late, and sent to a side output.
+    pub late_diverted: u64,
     /// Dropped as late.
     pub late: u64,
     /// Skipped, or kept with NULLs, because they could not be read.
@@ -125,6 +129,7 @@ impl Counts {
     pub(crate) fn add(&mut self, other: &Self) {
         self.late_accepted += other.late_accepted;
         self.partly_late += other.partly_late;
+        self.late_diverted += other.late_diverted;
         self.late += other.late;
         self.malformed += other.malformed;
         self.no_timestamp += other.no_timestamp;

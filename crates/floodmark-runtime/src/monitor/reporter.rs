@@ -51,6 +51,11 @@ impl Reporter {
         self.count_late(row, Lateness::Partly);
     }
 
+    /// A row is too late, and goes to a side output.
+    pub fn late_diverted(&mut self, row: RowId) {
+        self.count_late(row, Lateness::Diverted);
+    }
+
     /// A row is dropped as late. `json` gives its contents, and is called only if someone wants them.
     pub fn late(
         &mut self,
@@ -84,8 +89,8 @@ impl Reporter {
     /// Tells a row's window and verdict or, with no row, what a watermark has fired.
     pub fn trace(&self, row: Option<RowId>, watermark: EpochMillis, text: &str) -> Result<()> {
         let Some(monitor) = &self.monitor else { return Ok(()) };
-        let trace =
-            Trace { operator: &self.node, record: row.and_then(|row| self.record(row)), watermark, text };
+        let record = row.and_then(|row| self.record(row));
+        let trace = Trace { operator: &self.node, is_verdict: row.is_some(), record, watermark, text };
         monitor.tell(|interest| interest.trace, |observer| observer.on_trace(&trace))
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use floodmark_runtime::checkpoint::MemoryStore;
+use floodmark_runtime::explain::Totals;
 use floodmark_runtime::{Graph, Job, Outcome, Settings, WatermarkSettings};
 
 use crate::parts::{Collect, Partitions, ROW_BYTES, Row, Verdict, Windows, bounded_disorder, flat_map};
@@ -145,7 +146,11 @@ impl Case {
         graph.sink("results", stream, Arc::new(sink.clone()));
         let job = Job::new(graph, settings).unwrap();
         let monitor = job.monitor();
-        (job.run().unwrap(), monitor.report().nodes[0].activity.counts.late)
+        let outcome = job.run().unwrap();
+        (
+            outcome,
+            Totals::of([&monitor.report()]).operators.iter().map(|operator| operator.verdicts.late).sum(),
+        )
     }
 }
 

@@ -102,6 +102,15 @@ fn the_dropped_table_has_whole_rows_and_the_bytes_of_malformed_ones() {
 }
 
 #[test]
+fn a_dropped_table_is_refused_in_a_job_that_drops_nothing_into_it() {
+    let message = failure(&format!("{} {COUNT_PER_WINDOW}; SELECT * FROM `t$dropped`;", table("")));
+    assert!(
+        message.contains("nothing else in this job reads `t`") && message.contains("STATEMENT SET"),
+        "{message}"
+    );
+}
+
+#[test]
 fn a_late_record_counts_once_however_many_grouping_sets_it_misses() {
     let mut workspace = records(&["5000", "10"]);
     workspace.run(&format!("{} {COUNT_PER_WINDOW}, CUBE (name, ms);", table(""))).unwrap();

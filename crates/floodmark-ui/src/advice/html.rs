@@ -41,7 +41,7 @@ fn section(subject: &Recommendation) -> String {
     if advice.read > 0 {
         html += &each("h3", [wording::curve_title(subject)]);
         html += &chart(advice);
-        html += &each("p", wording::verdict(advice));
+        html += &each("p", wording::verdict(subject));
         html += &each("pre", [&subject.watermark]);
     }
     let (rows, omitted) = wording::partition_rows(advice);

@@ -24,7 +24,7 @@ fn section(subject: &Recommendation) -> String {
     }
     if subject.advice.read > 0 {
         sections.push(format!("{}:\n{}", wording::curve_title(subject), chart(subject)));
-        sections.push(lines(wording::verdict(&subject.advice)));
+        sections.push(lines(wording::verdict(subject)));
         sections.push(lines([format!("  {}", subject.watermark)]));
     }
     sections.join("\n")

@@ -67,7 +67,8 @@ pub(super) fn curve_title(subject: &Recommendation) -> String {
     }
 }
 
-pub(super) fn verdict(advice: &Advice) -> Vec<String> {
+pub(super) fn verdict(subject: &Recommendation) -> Vec<String> {
+    let advice = &subject.advice;
     let at_most = if advice.exact { "" } else { "at most " };
     let loses = |lost| format!("loses {at_most}{} ({})", plural(lost, "row"), percent(lost, advice.read));
     let current = advice.current.map(|current| {
@@ -80,5 +81,22 @@ pub(super) fn verdict(advice: &Advice) -> Vec<String> {
         ShowDuration(advice.rounded.delay_ms),
         loses(advice.rounded.lost),
     );
-    current.into_iter().chain([needed]).collect()
+    current.into_iter().chain(caveat(subject)).chain([needed]).collect()
+}
+
+/// A delay that only covers one wrong clock would hold every result back for nothing.
+fn caveat(subject: &Recommendation) -> Option<String> {
+    let advice = &subject.advice;
+    let culprit = advice.outliers.iter().find(|outlier| {
+        let is_about_as_long =
+            (outlier.ahead_ms / 2..=outlier.ahead_ms.saturating_mul(2)).contains(&advice.delay_ms);
+        outlier.left_behind > advice.lost && is_about_as_long
+    })?;
+    Some(format!(
+        "Most of the delay below is for the jump of one record: {}, record {}. If its clock is wrong, {} and \
+         ask again.",
+        culprit.partition,
+        ShowCount(culprit.record),
+        subject.vocabulary.remedies().max_jump,
+    ))
 }

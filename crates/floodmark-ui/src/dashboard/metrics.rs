@@ -14,13 +14,14 @@ const MOST_PARTITIONS: usize = 1000;
 /// A name that ends in `_total` is a counter, and any other a gauge.
 type Family<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-const TABLES: [Family<Verdicts>; 8] = [
+const TABLES: [Family<Verdicts>; 9] = [
     ("records_read_total", "Records read.", |v| Some(v.read as f64)),
     ("records_late_total", "Records dropped as late.", |v| Some(v.late as f64)),
     ("records_partly_late_total", "Records too late for some of their windows.", |v| {
         Some(v.partly_late as f64)
     }),
     ("records_late_accepted_total", "Records within the allowed lateness.", |v| Some(v.late_accepted as f64)),
+    ("records_late_diverted_total", "Late records sent to a side output.", |v| Some(v.late_diverted as f64)),
     ("records_malformed_total", "Records that could not be read.", |v| Some(v.malformed as f64)),
     ("records_no_timestamp_total", "Records without an event time.", |v| Some(v.no_timestamp as f64)),
     ("records_suspect_total", "Records too far ahead to move a watermark.", |v| Some(v.suspect as f64)),

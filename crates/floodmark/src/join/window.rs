@@ -4,22 +4,36 @@ use crate::plan::Writes;
 use crate::window::{WindowAssigner, WindowContext, WindowedStream};
 use crate::{BoxError, Collector, Data, DataStream, Either, Key, KeyedStream};
 
-/// Two streams to be joined by window, from [`KeyedStream::join`].
-#[must_use = "a join does nothing without a window and a function"]
-pub struct JoinedStreams<K, L, R>(pub(crate) KeyedStream<K, Either<L, R>>);
+/// The two builders differ only in the function that their windows then take.
+macro_rules! awaiting_windows {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[must_use = "two streams do nothing together without a window and a function"]
+        pub struct $name<K, L, R>(pub(crate) KeyedStream<K, Either<L, R>>);
 
-opaque_debug!(JoinedStreams<K, L, R>);
+        opaque_debug!($name<K, L, R>);
 
-impl<K: Key, L: Data, R: Data> JoinedStreams<K, L, R> {
-    /// Chooses the windows. Triggers, evictors and lateness work as for one stream.
-    #[track_caller]
-    pub fn window(
-        self,
-        assigner: impl WindowAssigner<Either<L, R>>,
-    ) -> WindowedStream<K, Either<L, R>, Self> {
-        WindowedStream::new(self.0, assigner)
-    }
+        impl<K: Key, L: Data, R: Data> $name<K, L, R> {
+            /// Chooses the windows. Triggers, evictors and lateness work as for one stream.
+            #[track_caller]
+            pub fn window(
+                self,
+                assigner: impl WindowAssigner<Either<L, R>>,
+            ) -> WindowedStream<K, Either<L, R>, Self> {
+                WindowedStream::new(self.0, assigner)
+            }
+        }
+    };
 }
+
+awaiting_windows!(
+    /// Two streams to be joined by window, from [`KeyedStream::join`].
+    JoinedStreams
+);
+awaiting_windows!(
+    /// Two streams to be grouped by window, from [`KeyedStream::co_group`].
+    CoGroupedStreams
+);
 
 impl<K: Key, L: Data, R: Data> WindowedStream<K, Either<L, R>, JoinedStreams<K, L, R>> {
     /// Gives a result for each pair of a left and a right record in a window that fires.
@@ -33,23 +47,6 @@ impl<K: Key, L: Data, R: Data> WindowedStream<K, Either<L, R>, JoinedStreams<K, 
             }
             Ok(())
         })
-    }
-}
-
-/// Two streams to be grouped by window, from [`KeyedStream::co_group`].
-#[must_use = "a co-group does nothing without a window and a function"]
-pub struct CoGroupedStreams<K, L, R>(pub(crate) KeyedStream<K, Either<L, R>>);
-
-opaque_debug!(CoGroupedStreams<K, L, R>);
-
-impl<K: Key, L: Data, R: Data> CoGroupedStreams<K, L, R> {
-    /// Chooses the windows. Triggers, evictors and lateness work as for one stream.
-    #[track_caller]
-    pub fn window(
-        self,
-        assigner: impl WindowAssigner<Either<L, R>>,
-    ) -> WindowedStream<K, Either<L, R>, Self> {
-        WindowedStream::new(self.0, assigner)
     }
 }
 

@@ -112,6 +112,7 @@ impl<L: KeyedLogic> Scope<'_, L> {
     ) -> Result<&'static str> {
         if let Some(tag) = tag.filter(|tag| self.out.is_read(tag)) {
             self.out.output(&tag, record);
+            self.row.inspect(|&row| self.reporter.late_diverted(row));
             return Ok("late, to the side output");
         }
         if let Some(row) = self.row {

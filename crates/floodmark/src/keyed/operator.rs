@@ -27,7 +27,6 @@ pub(crate) struct KeyedOperator<L: KeyedLogic> {
     /// closed.
     min_processing_time: EpochMillis,
     has_read_back_state: bool,
-
     due_slots: Vec<Slot>,
 }
 
@@ -63,7 +62,6 @@ impl<L: KeyedLogic> KeyedOperator<L> {
             out: Collector::new(sides),
             min_processing_time: EpochMillis::MIN,
             has_read_back_state: false,
-
             due_slots: Vec::new(),
         }
     }

@@ -57,7 +57,8 @@ impl SinkNode {
 /// A sink that has been added to a job.
 pub struct DataStreamSink {
     plan: Plan,
-    node: usize,
+    /// `None` if the sink was refused.
+    node: Option<usize>,
 }
 
 opaque_debug!(DataStreamSink);
@@ -66,7 +67,7 @@ impl DataStreamSink {
     /// Names the sink, for errors and reports, and for what it has pending in a checkpoint.
     #[doc(alias = "uid")]
     pub fn name(self, name: impl Into<String>) {
-        self.plan.edit(self.node, |node| node.name = name.into());
+        self.node.and_then(|node| self.plan.edit(node, |node| node.name = name.into()));
     }
 }
 
@@ -127,15 +128,10 @@ impl<T: Data> DataStream<T> {
     }
 
     pub(crate) fn add_sink(&self, sink: Result<SinkNode>) -> DataStreamSink {
-        let node = match sink {
-            Ok(SinkNode { name, sink }) => {
-                self.plan.add(Node { inputs: self.outlets.clone(), ..Node::new(name, Kind::Sink(sink)) })
-            }
-            Err(error) => {
-                self.plan.refuse(error);
-                usize::MAX
-            }
+        let add = |SinkNode { name, sink }| {
+            self.plan.add(Node { inputs: self.outlets.clone(), ..Node::new(name, Kind::Sink(sink)) })
         };
+        let node = sink.map(add).map_err(|error| self.plan.refuse(error)).ok();
         DataStreamSink { plan: self.plan.clone(), node }
     }
 }

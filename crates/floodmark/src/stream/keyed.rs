@@ -1,5 +1,6 @@
 //! Streams that are split by a key.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use floodmark_time::EpochMillis;
@@ -10,7 +11,7 @@ use crate::exchange::{ByKey, KeySelector};
 use crate::join::{CoGroupedStreams, IntervalJoin, JoinedStreams};
 use crate::keyed::{KeyedLogic, KeyedOperator, Scope, Timer};
 use crate::plan::{Kind, Node, Writes, located};
-use crate::process::{FromFn, ProcessLogic, state_name};
+use crate::process::{Call, Handler, ProcessLogic, state_name};
 use crate::window::{
     CountEvictor, CountTrigger, GlobalWindows, PurgingTrigger, Trigger, WindowAssigner, WindowedStream,
 };
@@ -66,14 +67,17 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
     /// ```
     #[track_caller]
     pub fn reduce(&self, function: impl Fn(T, T) -> T + Send + Sync + 'static) -> DataStream<T> {
-        let logic = RollingReduce(Arc::new(function), std::marker::PhantomData);
+        let logic = RollingReduce(Arc::new(function), PhantomData);
         self.stream.then(self.node(located("reduce"), "rolling reduce".to_owned(), logic, Pace::Ordered))
     }
 
     /// Runs a function that has state and timers for each key. [`KeyedProcessFunction`] has an example.
     #[track_caller]
     pub fn process<F: KeyedProcessFunction<K, T>>(&self, function: F) -> DataStream<F::Output> {
-        self.process_as(state_name::<F>(), function)
+        self.process_as(state_name::<F>(), move |call, ctx, out| match call {
+            Call::Element(record) => function.process_element(record, ctx, out),
+            Call::Timer(time) => function.on_timer(time, ctx, out),
+        })
     }
 
     /// Like [`process`](Self::process) with a closure, for a function that has state but no timers.
@@ -102,7 +106,13 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
         + Sync
         + 'static,
     ) -> DataStream<U> {
-        self.process_as("process function".to_owned(), FromFn(Box::new(function)))
+        self.process_as("process function".to_owned(), move |call, ctx, out| match call {
+            Call::Element(record) => function(record, ctx, out),
+            Call::Timer(_) => {
+                Err("a closure cannot handle the timer that it has set; implement KeyedProcessFunction"
+                    .into())
+            }
+        })
     }
 
     /// Pairs this stream with another that has the same type of key, so that one function can handle both.
@@ -141,11 +151,11 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
     }
 
     #[track_caller]
-    pub(crate) fn process_as<F: KeyedProcessFunction<K, T>>(
+    pub(crate) fn process_as<O: Data>(
         &self,
         state_name: String,
-        function: F,
-    ) -> DataStream<F::Output> {
+        function: impl Handler<K, T, O>,
+    ) -> DataStream<O> {
         let pace = Pace::EventTime(Judge::of_any_use("its process function"));
         let node = self.node(located("process"), state_name, ProcessLogic::new(function), pace);
         self.stream.then(node.writing(Writes::Any))
@@ -179,7 +189,7 @@ impl<K, T> Clone for KeyedStream<K, T> {
 }
 
 #[derive(Clone)]
-struct RollingReduce<K, T>(Arc<dyn Fn(T, T) -> T + Send + Sync>, std::marker::PhantomData<fn(K)>);
+struct RollingReduce<K, T>(Arc<dyn Fn(T, T) -> T + Send + Sync>, PhantomData<fn(K)>);
 
 impl<K: Key, T: Data> KeyedLogic for RollingReduce<K, T> {
     type Key = K;

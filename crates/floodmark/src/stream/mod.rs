@@ -119,11 +119,11 @@ impl<T: Data> DataStream<T> {
     #[track_caller]
     pub fn assign_timestamps_and_watermarks(&self, strategy: WatermarkStrategy<T>) -> Self {
         self.plan.check("assign_timestamps_and_watermarks", strategy.validate());
-        let kind = match strategy.timestamps_alone() {
-            // Partitions take turns by their watermarks, so with a generator that never emits, one would
-            // never yield.
-            Some(assign) if !self.plan.has_watermarks(&self.outlets) => steps::stamp(assign),
-            _ => strategy.into_node(),
+        // Partitions take turns by their watermarks, so with a generator that never emits, one would never yield.
+        let kind = if strategy.never_emits() && !self.plan.has_watermarks(&self.outlets) {
+            steps::stamp(strategy.timestamp_assigner())
+        } else {
+            strategy.into_node()
         };
         self.then(Node::new("watermarks", kind))
     }

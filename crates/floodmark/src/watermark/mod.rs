@@ -153,6 +153,7 @@ impl<T: Data> WatermarkStrategy<T> {
     }
 
     /// Once all partitions have had no records for this long, the watermark moves on with the clock.
+    #[doc(alias = "follow_clock_after")]
     pub fn with_clock_fallback(mut self, after: Duration) -> Self {
         self.settings.follow_clock_after = Some(after);
         self
@@ -176,12 +177,12 @@ impl<T: Data> WatermarkStrategy<T> {
             .try_for_each(|(what, length)| length.map_or(Ok(()), |length| check_length(what, length)))
     }
 
-    /// If the strategy makes no watermarks, its timestamp assigner if it has one.
-    pub(crate) fn timestamps_alone(&self) -> Option<Option<TimestampAssigner<T>>> {
-        self.never_emits.then(|| match &self.timestamps {
-            Timestamps::Assigned(assign) => Some(Arc::clone(assign)),
-            _ => None,
-        })
+    pub(crate) fn never_emits(&self) -> bool {
+        self.never_emits
+    }
+
+    pub(crate) fn timestamp_assigner(&self) -> Option<TimestampAssigner<T>> {
+        if let Timestamps::Assigned(assign) = &self.timestamps { Some(Arc::clone(assign)) } else { None }
     }
 
     fn undelayed(&self) -> Option<Undelayed> {

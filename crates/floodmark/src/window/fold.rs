@@ -50,7 +50,7 @@ pub(super) fn connect<K: Key, T: Data, H: Keeper<T>, O: Data>(
         let trial = FoldTrial::new(TRIAL_ROWS, REST_ROWS);
         Ok(Box::new(Fold { rules, key_selector, windows, block, key_bytes, assigned, trial }))
     });
-    let records = graph.transform(name, input, fold.folding());
+    let records = graph.transform(&format!("fold for {name}"), input, fold.folding());
     let by_own_key = ByKey(Arc::new(|partial: &Partial<K, H::Contents>| partial.0.clone()));
     spec.input(records, by_key).input(graph.port(records, PARTIALS), by_own_key)
 }

@@ -70,6 +70,8 @@ fn mistakes_in_a_job_are_named_with_their_remedy() {
         |numbers: DataStream<i64>, windows| numbers.window_all(windows).sum(|n| *n).map(|sum| sum.value);
     invalid("call assign_timestamps_and_watermarks", &|numbers| sums(numbers, tens));
     invalid("window at failures.rs:", &|numbers| sums(numbers, tens.with_offset(ms(10))));
+    invalid("trigger at failures.rs:", &|numbers| numbers.count_window_all(0).count().map(|_| 0));
+    invalid("1 or more", &|numbers| numbers.sliding_count_window_all(0, 1).count().map(|_| 0));
     invalid("does not write to \"late\"", &|numbers| {
         sums(numbers, tens).side_output(&OutputTag::new("late"))
     });

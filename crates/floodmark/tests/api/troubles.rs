@@ -82,6 +82,17 @@ fn a_record_counts_once_under_the_worst_of_its_verdicts() {
 }
 
 #[test]
+fn a_record_in_the_side_output_for_late_data_is_neither_on_time_nor_dropped() {
+    const LATE: OutputTag<i64> = OutputTag::new("late");
+    let env = environment(2);
+    let times = env.from_data([1, 25, 2]).assign_timestamps_and_watermarks(ascending());
+    let counts = times.window_all(TumblingEventTimeWindows::of(ms(10))).side_output_late_data(&LATE).count();
+    counts.side_output(&LATE).for_each(drop);
+    let summary = env.execute().unwrap().to_string();
+    assert_eq!(summary, "source: 3 read, 2 on time, 0 late, 1 late (to a side output)");
+}
+
+#[test]
 fn a_panic_in_a_listener_ends_an_endless_job() {
     let env = environment(1).on_notice(|_| panic!("deaf"));
     env.from_data(std::iter::repeat(1_709_287_200))

@@ -11,6 +11,7 @@ const VERDICTS = {
   on_time: "on time",
   late_accepted: "late, accepted",
   partly_late: "partly late",
+  late_diverted: "late, to a side output",
   late: "dropped as late",
   malformed: "malformed",
   no_timestamp: "no event time",
@@ -118,11 +119,14 @@ function drawLists() {
   const checkpoints = state.checkpoints.map((each) => [each.id, each.age, each.took, bytes(each.bytes)]);
   const noCheckpoints = `None. To keep them, ${state.words.checkpoints}.`;
   put("checkpoints", table(["number", "age", "took", "size"], 1, checkpoints, noCheckpoints));
+  const isCounted = (/** @type {string} */ key) => Object.values(state.tables).some((of) => key in of);
+  const verdicts = Object.entries(VERDICTS).filter(([key]) => isCounted(key));
   const tables = Object.entries(state.tables).map(([name, totals]) => [
     name,
-    ...Object.keys(VERDICTS).map((key) => count(totals[key])),
+    ...verdicts.map(([key]) => count(totals[key] ?? 0)),
   ]);
-  put("tables", table([state.words.source, ...Object.values(VERDICTS)], 1, tables, "This job reads none."));
+  const titles = [state.words.source, ...verdicts.map(([, title]) => title)];
+  put("tables", table(titles, 1, tables, "This job reads none."));
   const dropped = state.dropped.map((each) => [
     each.reason,
     each.from,
