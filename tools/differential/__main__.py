@@ -6,25 +6,33 @@ moved there. Flink's results are kept in the work folder, and a second run only 
 
 import argparse
 import json
-import math
 import subprocess
 import sys
 from collections import Counter
+from collections.abc import Callable
 from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 
+from functions import FunctionScript
+from modes import mode_script
 from queries import Script
 
 ROOT = Path(__file__).resolve().parents[2]
 CASES_PER_JVM = 100
 LIMIT_SECONDS = 60
+SUITES: dict[str, Callable[[int], Script | FunctionScript]] = {
+    "operators": Script,
+    "modes": mode_script,
+    "functions": FunctionScript,
+}
 
 
-def write_case(work: Path, seed: int) -> Path:
+def write_case(work: Path, suite: str, seed: int) -> Path:
     """Flink's result is removed if the generator no longer makes the same case."""
-    case, script = work / f"{seed:05}", Script(seed)
+    case, script = work / suite / f"{seed:05}", SUITES[suite](seed)
     case.mkdir(parents=True, exist_ok=True)
-    for name, text in {"job.sql": script.text, **{f"{table.name}.csv": table.csv for table in script.tables}}.items():
+    for name, text in {"job.sql": script.text, **{table.file_name: table.data for table in script.tables}}.items():
         path = case / name
         if not path.exists() or path.read_text() != text:
             path.write_text(text)
@@ -33,17 +41,25 @@ def write_case(work: Path, seed: int) -> Path:
     return case
 
 
+def canonical(value: object, *, is_float: bool) -> object:
+    """Floating-point values count to nine digits, and others have no trailing zeros."""
+    if isinstance(value, dict):
+        return {name: canonical(field, is_float=is_float) for name, field in value.items()}
+    if isinstance(value, list):
+        return [canonical(element, is_float=is_float) for element in value]
+    if isinstance(value, Decimal):
+        return f"{float(value) + 0.0:.9g}" if is_float else str(Fraction(value))
+    return value
+
+
 def final_table(changes: str, types: dict[str, str]) -> Counter[str]:
-    """Applies the changes. Floating-point values count to nine digits."""
     table: Counter[str] = Counter()
     for line in changes.splitlines():
         change = json.loads(line, parse_float=Decimal, parse_int=Decimal)
-        row = change["row"]
-        for name, value in row.items():
-            if isinstance(value, Decimal):
-                is_float = types.get(name, "").startswith("DOUBLE") and math.isfinite(value)
-                row[name] = f"{float(value) + 0.0:.9g}" if is_float else f"{value.normalize():f}"
-        table[json.dumps(row, ensure_ascii=False)] += 1 if change["op"].startswith("+") else -1
+        row = {
+            name: canonical(value, is_float="DOUBLE" in types.get(name, "")) for name, value in change["row"].items()
+        }
+        table[json.dumps(row, ensure_ascii=False, sort_keys=True)] += 1 if change["op"].startswith("+") else -1
     return table
 
 
@@ -86,14 +102,16 @@ def difference(binary: Path, case: Path, workers: int) -> str | None:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python3 tools/differential", description=__doc__)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--count", type=int, default=400, help="queries of each suite")
+    parser.add_argument("--suite", choices=SUITES, action="append", help="all of them by default")
     parser.add_argument("--binary", type=Path, default=ROOT / "target/debug/floodmark")
     parser.add_argument("--work", type=Path, default=ROOT / "target/differential")
     args = parser.parse_args()
     if not args.binary.is_file():
         parser.error(f"{args.binary} does not exist; run `cargo build`, or pass --binary")
 
-    cases = [write_case(args.work, seed) for seed in range(args.first_seed, args.first_seed + args.count)]
+    seeds = range(args.first_seed, args.first_seed + args.count)
+    cases = [write_case(args.work, suite, seed) for suite in args.suite or SUITES for seed in seeds]
     unrecorded = [case for case in cases if not any(case.glob("expected.*"))]
     for start in range(0, len(unrecorded), CASES_PER_JVM):
         subprocess.run([ROOT / "bench/flink/sql", "--record", *unrecorded[start : start + CASES_PER_JVM]], check=True)

@@ -22,6 +22,9 @@ class Relation:
     ending: str = ""
 
 
+Operator = Callable[[Relation], Relation]
+
+
 class Script:
     """The tables and views of one case. Every method that takes a Relation adds an operator to it."""
 
@@ -36,13 +39,15 @@ class Script:
             if self.rng.random() < 0.3:
                 relation = self.calc(relation)
             relation = self.rng.choice(self.operators(relation))(relation)
-        statements = (
-            [table.ddl for table in self.tables] + self.views + [f"SELECT * FROM {relation.name}{relation.ending};\n"]
-        )
-        self.text = "\n\n".join(statements)
+        statements = [f"SET '{key}' = '{value}';" for key, value in self.settings().items()]
+        statements += [table.ddl for table in self.tables] + self.views
+        self.text = "\n\n".join([*statements, f"SELECT * FROM {relation.name}{relation.ending};\n"])
 
-    def operators(self, rows: Relation) -> list[Callable[[Relation], Relation]]:
-        choices: list[Callable[[Relation], Relation]] = [self.calc, self.group, self.top_n, self.regular_join]
+    def settings(self) -> dict[str, str]:
+        return {}
+
+    def operators(self, rows: Relation) -> list[Operator]:
+        choices: list[Operator] = [self.calc, self.group, self.top_n, self.regular_join]
         choices.append(self.rng.choice([self.semi_join, self.distinct, self.limit, self.unnest, self.set_operation]))
         if rows.timed:
             choices += [self.window, self.window, self.legacy_window, self.window_top_n, self.over, self.over]
@@ -176,9 +181,9 @@ class Script:
         group = ", ".join(["window_start", "window_end", "window_time", *keys])
         return self.view(select, f"FROM {function} GROUP BY {group}", timed=True)
 
-    def legacy_window(self, rows: Relation) -> Relation:
+    def legacy_window(self, rows: Relation, names: tuple[str, ...] = ("TUMBLE", "HOP", "SESSION")) -> Relation:
         keys = self.keys(rows)
-        name = self.rng.choice(["TUMBLE", "HOP", "SESSION"])
+        name = self.rng.choice(names)
         arguments = f"ts, {self.seconds(2, 3, 5)}" + (f", {self.seconds(5, 6, 10)}" if name == "HOP" else "")
         select = self.grouped(rows, keys, ordered=rows.ordered and name == "TUMBLE")
         select |= {"starts": (f"{name}_START({arguments})", "time"), "ts": (f"{name}_ROWTIME({arguments})", "time")}

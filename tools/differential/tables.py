@@ -1,6 +1,7 @@
 """Random tables of disordered rows."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from random import Random
 
@@ -13,7 +14,8 @@ WORDS = ["a", "b", "ab", "B", "a b", "é", "北京"]
 class Table:
     name: str
     ddl: str
-    csv: str
+    file_name: str
+    data: str
 
 
 def random_table(rng: Random, name: str, *, late: bool, primary_key: bool = False) -> Table:
@@ -48,4 +50,30 @@ def random_table(rng: Random, name: str, *, late: bool, primary_key: bool = Fals
     if primary_key:
         columns.append("PRIMARY KEY (k) NOT ENFORCED")
     options = f"'connector' = 'filesystem', 'path' = '{name}.csv', 'format' = 'csv', 'csv.null-literal' = 'null'"
-    return Table(name, f"CREATE TABLE {name} ({', '.join(columns)})\nWITH ({options});", "\n".join(lines) + "\n")
+    ddl = f"CREATE TABLE {name} ({', '.join(columns)})\nWITH ({options});"
+    return Table(name, ddl, f"{name}.csv", "\n".join(lines) + "\n")
+
+
+def with_instants(table: Table) -> Table:
+    """The same rows, with their times read as instants in UTC."""
+    ddl = table.ddl.replace("ts TIMESTAMP(3)", "ts TIMESTAMP_LTZ(3)")
+    return replace(table, ddl=ddl, data=table.data.replace("\n", "Z\n"))
+
+
+def changelog_table(rng: Random, name: str) -> Table:
+    """Debezium's changes to a table, whose rows are those of a random table."""
+    rows: dict[int, dict[str, object]] = {}
+    lines = []
+    for line in random_table(rng, name, late=False).data.splitlines():
+        values = [None if value == "null" else value for value in line.split(",")]
+        key = rng.randrange(12)
+        before = rows.pop(key, None)
+        if before is None or rng.random() < 0.7:
+            rows[key] = {**dict(zip([*COLUMNS, "ts"], values, strict=True)), "id": key}
+        operation = "c" if before is None else "u" if key in rows else "d"
+        lines.append(json.dumps({"before": before, "after": rows.get(key), "op": operation}, ensure_ascii=False))
+    columns = [f"{column} {data_type}" for column, data_type in COLUMNS.items()] + ["ts TIMESTAMP(3)"]
+    columns += ["PRIMARY KEY (id) NOT ENFORCED"] * rng.randint(0, 1)
+    options = f"'connector' = 'filesystem', 'path' = '{name}.jsonl', 'format' = 'debezium-json'"
+    ddl = f"CREATE TABLE {name} ({', '.join(columns)})\nWITH ({options});"
+    return Table(name, ddl, f"{name}.jsonl", "\n".join(lines) + "\n")
