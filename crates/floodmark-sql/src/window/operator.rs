@@ -186,7 +186,8 @@ impl<S: WindowState> WindowOperator<S> {
             return Ok(());
         };
         self.results.steps.push(Step::apply(arrived.rows.kind(row), row, slot));
-        if self.spec.has_rounds {
+        // Each slice of a HOP is merged as a whole, so it is one round.
+        if self.spec.has_rounds && !self.spec.merges_latest_first {
             self.results.rounds.resize(arrived.rows.len(), 0);
             self.results.rounds[row] =
                 self.state.next_end(arrived.key_slots[row], self.watermark).unwrap_or(MAX_WATERMARK);
