@@ -24,6 +24,7 @@
 //! | `EXTRACT(unit FROM t)` | `EXTRACT` | *unit*`, t` |
 //! | `FLOOR(t TO unit)` | `FLOOR`, `CEIL` | `t, `*unit* |
 //! | `TIMESTAMPADD(unit, n, t)`, `TIMESTAMPDIFF(unit, a, b)` | as written | *unit*, the rest |
+//! | `(a - b) unit` | `INTERVAL BETWEEN` | `a, b, INTERVAL '1' unit` |
 //! | `(a, b) OVERLAPS (c, d)` | `OVERLAPS` | `a, b, c, d` |
 //! | `TRIM(side c FROM s)` | `TRIM` | *`BOTH`, `LEADING` or `TRAILING`*`, c, s`; or only `s` |
 //! | `SUBSTRING(s FROM a FOR n)` | `SUBSTRING` | `s, a, [n]` |

@@ -66,6 +66,10 @@ impl Catalog {
         self.databases.iter().map(String::as_str)
     }
 
+    pub(crate) fn current_database(&self) -> &str {
+        &self.current_database
+    }
+
     pub(crate) fn create_database(&mut self, path: &Path, if_not_exists: bool) -> Result<()> {
         path.qualifiers.iter().try_for_each(check_catalog)?;
         if self.databases.insert(path.last.text.clone()) || if_not_exists {

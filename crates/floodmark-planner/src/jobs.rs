@@ -17,7 +17,6 @@ use crate::{Diagnostic, Job, Output, Settings, Span};
 pub(crate) struct BoundQuery {
     pub(crate) rel: Rc<Rel>,
     pub(crate) sink: Option<Arc<Table>>,
-    pub(crate) overwrite: bool,
     pub(crate) span: Span,
 }
 
@@ -85,12 +84,7 @@ impl Draft {
         notes.extend(lowering.into_notes());
         notes.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));
         notes.dedup();
-        let output = |(query, plan): (BoundQuery, _)| Output {
-            plan,
-            sink: query.sink,
-            overwrite: query.overwrite,
-            span: query.span,
-        };
+        let output = |(query, plan): (BoundQuery, _)| Output { plan, sink: query.sink, span: query.span };
         Ok(Job {
             outputs: queries.into_iter().zip(optimize(&plans)).map(output).collect(),
             settings,

@@ -1,5 +1,8 @@
 //! Bounds on what a script may ask of the planner, so that none can exhaust the stack or the memory.
 
+use floodmark_expr::Expr;
+
+use crate::exprs::has_more_terms;
 use crate::problems::{At, Problems, Result, both, invalid};
 use crate::settings::{MAX_DEPTH, MAX_PLAN_SIZE, MAX_SCRIPT_SIZE};
 use crate::{Settings, Span};
@@ -68,9 +71,9 @@ impl Limits {
     }
 
     /// Some calls repeat an argument, so an expression can be far larger than its text.
-    pub(crate) fn check_terms(&self, expr: &floodmark_expr::Expr, span: Span) -> Result<()> {
+    pub(crate) fn check_terms(&self, expr: &Expr, span: Span) -> Result<()> {
         let limit = self.plan_size.saturating_mul(TERMS_PER_OPERATOR);
-        if crate::exprs::has_more_terms(expr, limit) {
+        if has_more_terms(expr, limit) {
             return Err(self.too_large(limit, "terms in an expression", span));
         }
         Ok(())

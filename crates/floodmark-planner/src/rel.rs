@@ -13,6 +13,7 @@ use crate::plan::{
     AfterMatch, Aggregate, JoinKind, OverFrame, PatternElement, PatternValue, SortKey, Table, WindowKind,
 };
 
+#[derive(Clone)]
 pub(crate) struct Rel {
     pub(crate) op: Op,
     pub(crate) inputs: Vec<Rc<Rel>>,
@@ -22,6 +23,8 @@ pub(crate) struct Rel {
     pub(crate) depth: usize,
     /// The number of nodes, counting a view each time that it is used.
     pub(crate) size: usize,
+    /// What a STATE_TTL hint says about each input of a join or an aggregate.
+    pub(crate) ttl_hints_ms: [Option<i64>; 2],
 }
 
 /// The output columns are those of the [`Node`](crate::plan::Node) of the same purpose.
@@ -93,7 +96,12 @@ impl Rel {
     pub(crate) fn new(op: Op, inputs: Vec<Rc<Self>>, fields: Vec<Field>, span: Span) -> Rc<Self> {
         let depth = 1 + inputs.iter().map(|input| input.depth).max().unwrap_or(0);
         let size = inputs.iter().fold(1, |size, input| input.size.saturating_add(size));
-        Rc::new(Self { op, inputs, fields, span, depth, size })
+        Rc::new(Self { op, inputs, fields, span, depth, size, ttl_hints_ms: [None; 2] })
+    }
+
+    pub(crate) fn with_ttl_hints(mut self: Rc<Self>, ttl_hints_ms: [Option<i64>; 2]) -> Rc<Self> {
+        Rc::make_mut(&mut self).ttl_hints_ms = ttl_hints_ms;
+        self
     }
 
     /// The one row that a SELECT without FROM reads.

@@ -55,8 +55,6 @@ pub struct Output {
     pub plan: Arc<Plan>,
     /// `None` for a SELECT.
     pub sink: Option<Arc<Table>>,
-    /// Whether it is an INSERT OVERWRITE.
-    pub overwrite: bool,
     /// The statement.
     pub span: Span,
 }

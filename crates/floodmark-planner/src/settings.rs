@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use floodmark_runtime::options::Options;
+use floodmark_time::duration::millis;
 
 use crate::Span;
+use crate::problems::{At, Result};
 
 pub(crate) const RUNTIME_MODE: &str = "execution.runtime-mode";
 pub(crate) const LOCAL_TIME_ZONE: &str = "table.local-time-zone";
@@ -16,13 +18,15 @@ pub(crate) const LATE_FIRE: &str = "table.exec.emit.late-fire.enabled";
 pub(crate) const LATE_FIRE_DELAY: &str = "table.exec.emit.late-fire.delay";
 pub(crate) const ALLOW_LATENESS: &str = "table.exec.emit.allow-lateness";
 pub(crate) const DYNAMIC_OPTIONS: &str = "table.dynamic-table-options.enabled";
+pub(crate) const CDC_DUPLICATES: &str = "table.exec.source.cdc-events-duplicate";
 pub(crate) const DML_SYNC: &str = "table.dml-sync";
 pub(crate) const MAX_SCRIPT_SIZE: &str = "floodmark.sql.max-script-size";
 pub(crate) const MAX_DEPTH: &str = "floodmark.sql.max-depth";
 pub(crate) const MAX_PLAN_SIZE: &str = "floodmark.sql.max-plan-size";
 
 /// The keys whose whole effect is in the plan.
-const PLANNER_KEYS: [&str; 10] = [
+const PLANNER_KEYS: [&str; 11] = [
+    CDC_DUPLICATES,
     EARLY_FIRE,
     EARLY_FIRE_DELAY,
     LATE_FIRE,
@@ -103,6 +107,14 @@ impl Settings {
             options.get(key);
         }
         options
+    }
+
+    pub(crate) fn flag(&self, key: &str) -> Result<Option<bool>> {
+        self.options().flag(key).at(self.span(key))
+    }
+
+    pub(crate) fn duration_ms(&self, key: &str) -> Result<Option<i64>> {
+        Ok(self.options().duration(key).at(self.span(key))?.map(millis))
     }
 
     /// Whether `'execution.runtime-mode'` is `'batch'`.

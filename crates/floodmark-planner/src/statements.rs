@@ -12,7 +12,7 @@ use crate::listings;
 use crate::lower::check_emit_settings;
 use crate::plan::Table;
 use crate::problems::{At, Problems, Result, all, both};
-use crate::settings::{DML_SYNC, DYNAMIC_OPTIONS, LOCAL_TIME_ZONE};
+use crate::settings::{CDC_DUPLICATES, DML_SYNC, DYNAMIC_OPTIONS, LOCAL_TIME_ZONE};
 use crate::syntax::Parser;
 use crate::syntax::ast::{CreateTable, Listing, Name, Options, Path, Run, Statement};
 use crate::{Diagnostic, Diagnostics, Environment, Script, Settings, Severity, Step};
@@ -80,8 +80,8 @@ impl Analysis<'_> {
     }
 
     fn binder(&self) -> Binder<'_> {
-        let hints = self.script.settings.flag(DYNAMIC_OPTIONS).is_ok_and(|enabled| enabled != Some(false));
-        Binder::new(&self.catalog, &self.session, &self.environment.aggregate_functions, self.limits, hints)
+        let (functions, settings) = (&self.environment.aggregate_functions, &self.script.settings);
+        Binder::new(&self.catalog, &self.session, functions, settings, self.limits)
     }
 
     fn statement(&mut self, statement: &Statement) -> Result<()> {
@@ -138,7 +138,7 @@ impl Analysis<'_> {
         let applied = [
             zone.map(|zone| self.session.time_zone = zone),
             Limits::read(settings).map(|limits| self.limits = limits),
-            all([DML_SYNC, DYNAMIC_OPTIONS].map(|key| settings.flag(key))).map(drop),
+            all([CDC_DUPLICATES, DML_SYNC, DYNAMIC_OPTIONS].map(|key| settings.flag(key))).map(drop),
             check_emit_settings(settings),
         ];
         all(applied).map(drop)
@@ -158,7 +158,7 @@ impl Analysis<'_> {
         if let Some(rel) = query {
             let span = header.name.span();
             let rel = Binder::fill(&rel, &table, span)?;
-            self.schedule(vec![BoundQuery { rel, sink: Some(table), overwrite: false, span }]);
+            self.schedule(vec![BoundQuery { rel, sink: Some(table), span }]);
         }
         Ok(())
     }
@@ -179,15 +179,10 @@ impl Analysis<'_> {
         let binder = self.binder();
         all(runs.iter().map(|Run { target, query, span }| {
             let Some(target) = target else {
-                return Ok(BoundQuery {
-                    rel: binder.ordered_query(query)?,
-                    sink: None,
-                    overwrite: false,
-                    span: *span,
-                });
+                return Ok(BoundQuery { rel: binder.ordered_query(query)?, sink: None, span: *span });
             };
             let (rel, sink) = binder.insert(target, query)?;
-            Ok(BoundQuery { rel, sink: Some(sink), overwrite: target.overwrite, span: *span })
+            Ok(BoundQuery { rel, sink: Some(sink), span: *span })
         }))
     }
 

@@ -14,7 +14,6 @@ use crate::ranking::{deduplicate, top_n};
 use crate::row_operator::Environment;
 use crate::settings::{JobOptions, named_key};
 use crate::sink::Sinks;
-
 use crate::unnest::Unnest;
 use crate::values::Values;
 use crate::{Host, calc, group, joins, over, patterns, scan, time_sort, window};
@@ -123,9 +122,11 @@ impl<'a> Builder<'a> {
                     window::Query { input, windowing: *windowing, keys, aggregates, properties, emit: *emit };
                 window::build_aggregate(self, &query)
             }
-            Node::GroupAggregate { input, keys, aggregates } => group::build(self, input, keys, aggregates),
+            Node::GroupAggregate { input, keys, aggregates, ttl_hint_ms } => {
+                group::build(self, input, keys, aggregates, *ttl_hint_ms)
+            }
             Node::Join(join) => joins::build(self, join),
-            Node::Rank { .. } => top_n::blueprint(plan, &self.environment())?.build(self),
+            Node::Rank(rank) => top_n::blueprint(rank, &plan.columns, &self.environment())?.build(self),
             Node::Deduplicate { input, keys, time_column, keep_last } => {
                 deduplicate::blueprint(input, keys, *time_column, *keep_last, &self.environment())?
                     .build(self)
@@ -133,7 +134,7 @@ impl<'a> Builder<'a> {
             Node::ChangelogNormalize { input, key } => {
                 deduplicate::normalize(input, key, &self.environment())?.build(self)
             }
-            Node::Over { .. } => over::blueprint(plan, &self.environment())?.build(self),
+            Node::Over(window) => over::blueprint(window, &plan.columns, &self.environment())?.build(self),
             Node::TimeSort { input, time_column, then_by } => {
                 time_sort::blueprint(input, *time_column, then_by)?.build(self)
             }

@@ -22,6 +22,7 @@ pub(crate) fn build(
     input: &Arc<Plan>,
     keys: &[usize],
     aggregates: &[Aggregate],
+    ttl_hint_ms: Option<i64>,
 ) -> Result<Stream> {
     let usage = Usage { retracts: input.changelog != Changelog::Append, emits_once: false };
     let accumulators = Accumulators::new(aggregates, &input.columns, usage, &builder.functions)?;
@@ -29,7 +30,7 @@ pub(crate) fn build(
     let details = accumulators::describe(aggregates, &input.columns) + usage.describe();
     let own_keys = keys.to_vec();
     let is_batch = builder.options.is_batch;
-    let ttl_ms = builder.options.state_ttl_ms.filter(|_| !is_batch);
+    let ttl_ms = builder.environment().hinted_ttl_ms(ttl_hint_ms);
     let spec = OperatorSpec::new(state_name(name, &input.columns, keys, &details), move |context| {
         Ok(Box::new(GroupAggregate {
             keys: own_keys.clone(),

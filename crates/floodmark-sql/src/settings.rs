@@ -56,11 +56,10 @@ const TUNING_PREFIXES: &[&str] = &[
 ];
 
 /// Keys that change results, with the only value that floodmark has. It is Flink's default.
-const FIXED: [(&str, &str); 7] = [
+const FIXED: [(&str, &str); 6] = [
     ("table.exec.legacy-cast-behaviour", "DISABLED"),
     ("table.exec.sink.type-length-enforcer", "IGNORE"),
     ("table.exec.sink.nested-constraint-enforcer", "IGNORE"),
-    ("table.exec.source.cdc-events-duplicate", "false"),
     ("table.exec.deduplicate.insert-update-after-sensitive-enabled", "true"),
     ("table.exec.interval-join.min-cleanup-interval", "0 ms"),
     ("table.sql-dialect", "default"),

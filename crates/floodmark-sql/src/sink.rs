@@ -29,9 +29,6 @@ impl Sinks {
             builder.check_table(table, check_print_options(table));
             return to_host(builder, stream, plan, Some(Arc::clone(table)));
         }
-        if output.overwrite {
-            bail!(Unsupported, "INSERT OVERWRITE is not supported; write to a new folder with INSERT INTO");
-        }
         if let Some(key) = primary_key(table).filter(|_| connector == Some("upsert-kafka")) {
             stream = upsert::build(builder, stream, plan, &table.name, &key);
         }

@@ -11,6 +11,7 @@ use crate::RowKind;
 use crate::keys::SmallBytes;
 use crate::row_operator::{
     Arrival, Blueprint, KeyValue, KeyedState, Late, Reading, Results, RowBytes, RowOperator, Turn,
+    keeps_state,
 };
 
 pub(crate) fn blueprint(input: &Arc<Plan>, time_column: usize, then_by: &[SortKey]) -> Result<Blueprint> {
@@ -42,15 +43,7 @@ struct TimeSort {
 }
 
 impl RowOperator for TimeSort {
-    type State = KeyedState<Progress, (SmallBytes, RowBytes)>;
-
-    fn state(&self) -> &Self::State {
-        &self.state
-    }
-
-    fn state_mut(&mut self) -> &mut Self::State {
-        &mut self.state
-    }
+    keeps_state!(state: KeyedState<Progress, (SmallBytes, RowBytes)>);
 
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, turn: &mut Turn<'_>) -> Result<()> {

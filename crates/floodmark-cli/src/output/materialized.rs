@@ -9,7 +9,7 @@ use floodmark_runtime::explain::plural;
 use floodmark_runtime::sink::Run;
 use floodmark_runtime::{AnyBatch, Context, Result, Sink, SinkWriter};
 use floodmark_sql::expr::Value;
-use floodmark_sql::planner::plan::{Node, Plan, SortKey};
+use floodmark_sql::planner::plan::{self, Node, Plan, SortKey};
 use floodmark_sql::{ResultInfo, Rows};
 use floodmark_ui::grid::Grid;
 use parking_lot::Mutex;
@@ -92,7 +92,7 @@ impl MaterializedTable {
 /// The order of a Top-N or an ORDER BY, as far as the result still has its columns.
 fn order_of(plan: &Plan) -> Vec<SortKey> {
     match &plan.node {
-        Node::Rank { partition_by, order_by, with_row_number, .. } => {
+        Node::Rank(plan::Rank { partition_by, order_by, with_row_number, .. }) => {
             let ascending = |column| SortKey { column, descending: false, nulls_first: true };
             let row_number = with_row_number.then(|| ascending(plan.columns.len() - 1));
             partition_by

@@ -258,6 +258,24 @@ fn a_record_that_two_operators_drop_counts_once_for_its_table() {
 }
 
 #[test]
+fn the_trace_shows_the_firings_of_ranking_and_over() {
+    let queries = [
+        (
+            "SELECT * FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND))
+             QUALIFY ROW_NUMBER() OVER (PARTITION BY window_start, window_end, SECOND(ts) ORDER BY ts) = 1",
+            format!("{FIRST_WINDOW} fires for key 1"),
+        ),
+        ("SELECT COUNT(*) OVER (ORDER BY ts) FROM t", "the timer at 2024-03-01 10:00:12 fires".to_owned()),
+    ];
+    for (query, firing) in queries {
+        let project = Project::new(&(table("t", FROM_STDIN) + query));
+        let mut job = project.start("run job.sql --trace");
+        job.type_in(&events([1, 12]));
+        assert_contains(&job.finish().exits(0).stderr, &[&firing]);
+    }
+}
+
+#[test]
 fn the_trace_follows_each_record_as_it_is_typed() {
     let project = Project::new(&windowed(FROM_STDIN));
     let mut job = project.start("run job.sql --trace");

@@ -35,6 +35,7 @@ pub(super) static FUNCTIONS: &[Builtin] = &[
     }),
     rewrite("TIMESTAMPADD", &[Keyword, Int, Temporal], timestamp_add),
     function("TIMESTAMPDIFF", &[Keyword, Temporal, Temporal], Returns::By(difference_type), difference),
+    function("INTERVAL BETWEEN", &[Temporal, Temporal, Interval], Returns::By(between_type), between),
     rewrite("OVERLAPS", &[Temporal, Any, Temporal, Any], overlaps),
 ];
 
@@ -89,15 +90,36 @@ fn difference(a: Arguments<'_>) -> Result<ArrayRef> {
         let (from, to) = (clock.read(r.int(1)), clock.read(r.int(2)));
         match length {
             Length::Millis(unit) => to.millis.wrapping_sub(from.millis) / unit,
-            Length::Months(unit) if from <= to => whole_months(from, to) / unit,
-            Length::Months(unit) => -whole_months(to, from) / unit,
+            Length::Months(unit) => whole_months(from, to) / unit,
         }
     })
 }
 
-fn whole_months(earlier: WallTime, later: WallTime) -> i64 {
-    let months = later.months() - earlier.months();
-    months - i64::from(earlier.plus_months(months).millis > later.millis)
+/// `(to - from) unit`. The unit only chooses between months and milliseconds.
+fn between_type(arguments: &mut [Expr]) -> Result<DataType> {
+    unify(&mut arguments[..2])?;
+    Ok(arguments[2].data_type.with_nullable(any_nullable(arguments)))
+}
+
+fn between(a: Arguments<'_>) -> Result<ArrayRef> {
+    let clock = WallClock::new(a.all[0].data_type, TimeZone::UTC);
+    let in_months = a.site.result.kind == TypeKind::IntervalMonths;
+    a.ints(|r| {
+        let (to, from) = (clock.read(r.int(0)), clock.read(r.int(1)));
+        if in_months { whole_months(from, to) } else { to.millis.wrapping_sub(from.millis) }
+    })
+}
+
+/// As in Flink, an earlier time of day takes a month off only on the same day of the month, and does so
+/// in either direction: it is -1 months from noon back to the same morning.
+fn whole_months(from: WallTime, to: WallTime) -> i64 {
+    let between_dates = |earlier: WallTime, later: WallTime| {
+        let months = later.months() - earlier.months();
+        months - i64::from(earlier.plus_months(months).days() > later.days())
+    };
+    let months = if from <= to { between_dates(from, to) } else { -between_dates(to, from) };
+    let reached = from.plus_months(months);
+    months - i64::from(reached.days() == to.days() && to.millis < reached.millis)
 }
 
 /// Periods include both their ends, which may come in either order.

@@ -63,7 +63,9 @@ impl ExprBinder<'_> {
         (call.distinct, call.filter) = (function.distinct, filter);
         match (name, function.ignore_nulls) {
             ("ARRAY_AGG", Some(true)) => call.constants.push("IGNORE NULLS".into()),
-            (_, None) | ("FIRST_VALUE" | "LAST_VALUE", Some(true)) | ("ARRAY_AGG" | "LAG", Some(false)) => {}
+            (_, None)
+            | ("FIRST_VALUE" | "LAST_VALUE", Some(true))
+            | ("ARRAY_AGG" | "LAG" | "LEAD", Some(false)) => {}
             (_, Some(ignore)) => {
                 return Err(unsupported(
                     span,
@@ -87,14 +89,17 @@ impl ExprBinder<'_> {
             _ => arguments.len(),
         };
         let mut trailing = arguments.split_off(first_constant);
-        if name == "LAG" && trailing.len() == 2 && !trailing[1].columns().is_empty() {
+        let has_offset = matches!(name, "LAG" | "LEAD");
+        if has_offset && trailing.len() == 2 && !trailing[1].columns().is_empty() {
             arguments.push(trailing.remove(1).cast(&data_type).at(span)?);
         }
-        let constant = |(index, expr): (usize, Expr)| match (name, index) {
-            ("LAG", 0) => {
-                self.count(&expr, "the offset of LAG", span).map(|offset| Value::Int(offset as i64))
+        let constant = |(index, expr): (usize, Expr)| match (has_offset, index) {
+            (true, 0) => self
+                .count(&expr, &format!("the offset of {name}"), span)
+                .map(|offset| Value::Int(offset as i64)),
+            (true, _) => {
+                self.constant(&expr.cast(&data_type).at(span)?, &format!("the default of {name}"), span)
             }
-            ("LAG", _) => self.constant(&expr.cast(&data_type).at(span)?, "the default of LAG", span),
             _ => self.constant(&expr, &format!("argument {} of {name}", index + 2), span),
         };
         let constants = all(trailing.into_iter().enumerate().map(constant))?;

@@ -8,7 +8,7 @@ use floodmark_expr::Expr;
 use super::pending::{INNER, OUTER};
 use crate::Span;
 use crate::exprs::{bigint, call, comparison_across, index_or_push, null, reads_only, substitute};
-use crate::plan::JoinKind;
+use crate::plan::{Aggregate, JoinKind};
 use crate::problems::{Problems, Result, unsupported};
 use crate::rel::{Aggregation, Extension, Op, Rel};
 
@@ -127,7 +127,7 @@ fn lift_through_aggregate(rel: &Rel, aggregation: &Aggregation) -> Result<Lifted
 pub(super) fn empty_row(rel: &Rel) -> Option<Vec<Expr>> {
     match &rel.op {
         Op::Aggregate(Aggregation { keys, aggregates, window: None }) if keys.is_empty() => {
-            let value = |aggregate: &crate::plan::Aggregate| {
+            let value = |aggregate: &Aggregate| {
                 if aggregate.function == "COUNT" { bigint(0) } else { null(&aggregate.data_type) }
             };
             Some(aggregates.iter().map(value).collect())

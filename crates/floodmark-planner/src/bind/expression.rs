@@ -234,6 +234,13 @@ impl<'a> ExprBinder<'a> {
             "GROUPING" | "GROUPING_ID" => {
                 Ok(self.defer(Pending::Grouping(arguments?), DataType::BIGINT.not_null(), span))
             }
+            "GROUP_ID" | "CURRENT_DATABASE" if !function.arguments.is_empty() => {
+                Err(invalid(span, format!("{name} takes no arguments")))
+            }
+            "GROUP_ID" => Ok(self.defer(Pending::GroupId, DataType::BIGINT.not_null(), span)),
+            "CURRENT_DATABASE" => {
+                Ok(Expr::literal(self.binder.catalog.current_database().into(), DataType::STRING))
+            }
             "ROW_NUMBER" | "RANK" | "DENSE_RANK" => {
                 Err(invalid(span, format!("{name} needs an OVER clause"))
                     .help(format!("write {name}() OVER (PARTITION BY ... ORDER BY ...)")))

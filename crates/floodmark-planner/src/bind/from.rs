@@ -84,7 +84,9 @@ impl Binder<'_> {
 
     pub(super) fn with_hint(&self, mut table: Arc<Table>, hinted: &Options) -> Result<Arc<Table>> {
         match hinted.first() {
-            Some((key, _)) if !self.allows_option_hints => {
+            Some((key, _))
+                if self.settings.flag(DYNAMIC_OPTIONS).is_ok_and(|enabled| enabled == Some(false)) =>
+            {
                 return Err(invalid(
                     key.span,
                     format!("OPTIONS hints are turned off by '{DYNAMIC_OPTIONS}'"),
@@ -126,7 +128,9 @@ impl Binder<'_> {
         let on = self.on_condition(&join.constraint, &scope);
         let (as_of, on) = both(as_of.transpose(), on)?;
         conditions.extend(on);
-        let rel = left.join(&right, join.kind, conditions, as_of, span).select(0..scope.columns.len());
+        let ttl_hints_ms = [&join.left, &join.right].map(|side| self.state_ttls.get(side));
+        let rel = left.join(&right, join.kind, conditions, as_of, span).with_ttl_hints(ttl_hints_ms);
+        let rel = rel.select(0..scope.columns.len());
         for (column, field) in scope.columns.iter_mut().zip(&rel.fields) {
             column.field.data_type = field.data_type.clone();
         }

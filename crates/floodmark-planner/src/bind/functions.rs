@@ -6,20 +6,19 @@ use super::Binder;
 use crate::problems::{At, Result, all, unsupported};
 use crate::syntax::ast::Name;
 
-/// The functions that the binder turns into operators.
-const RELATIONAL: &str =
-    "ROW_NUMBER RANK DENSE_RANK GROUPING GROUPING_ID FIRST LAST MATCH_ROWTIME MATCH_PROCTIME";
+/// The functions that the binder itself turns into operators or values.
+const BOUND_HERE: &str = "ROW_NUMBER RANK DENSE_RANK GROUPING GROUPING_ID GROUP_ID FIRST LAST MATCH_ROWTIME \
+    MATCH_PROCTIME CURRENT_DATABASE";
 
 /// What the names of the older window functions start with.
 const WINDOWS: [&str; 4] = ["TUMBLE", "HOP", "SESSION", "CUMULATE"];
 
-/// Flink's functions that would need an operator that floodmark lacks, with what to do instead.
-const UNSUPPORTED: [(&str, &str); 6] = [
+/// Flink's functions that would need an operator or a type that floodmark lacks, with what to do instead.
+const UNSUPPORTED: [(&str, &str); 5] = [
     ("NTILE PERCENT_RANK CUME_DIST NTH_VALUE", "use ROW_NUMBER()"),
-    ("LEAD", "use LAG from the later row, or MATCH_RECOGNIZE"),
     ("PREV NEXT", "use LAST(variable.column, offset)"),
     ("CLASSIFIER MATCH_NUMBER", "use the pattern's variables in MEASURES"),
-    ("GROUP_ID", "use GROUPING_ID(key, ...)"),
+    ("PARSE_JSON TRY_PARSE_JSON", "keep the text, and read it with JSON_VALUE or JSON_QUERY"),
     ("SOURCE_WATERMARK", "state the delay, as in WATERMARK FOR ts AS ts - INTERVAL '5' SECOND"),
 ];
 
@@ -37,7 +36,7 @@ impl Binder<'_> {
         let is_window = name.split('_').next().is_some_and(|prefix| WINDOWS.contains(&prefix));
         if is_users
             || is_window
-            || among(RELATIONAL)
+            || among(BOUND_HERE)
             || is_aggregate(&name)
             || is_function(&name, self.session)
         {

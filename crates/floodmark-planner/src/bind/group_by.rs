@@ -6,7 +6,7 @@ use std::rc::Rc;
 use floodmark_expr::{DataType, Expr, Field};
 
 use super::expression::ExprBinder;
-use super::pending::{GroupWindow, Pending};
+use super::pending::{AggregateCall, GroupWindow, Pending};
 use super::select::Stage;
 use crate::Span;
 use crate::exprs::{bigint, call, index_or_push, null};
@@ -38,11 +38,16 @@ pub(super) fn always_has_key(groupings: &[Grouping]) -> bool {
 }
 
 impl ExprBinder<'_> {
-    pub(super) fn group_by(&mut self, groupings: &[Grouping], span: Span) -> Result<GroupBy> {
+    pub(super) fn group_by(&mut self, clause: &ast::GroupBy) -> Result<GroupBy> {
+        let ast::GroupBy { distinct, ref groupings, span } = *clause;
         let mut group_by = GroupBy::whole(span);
         let factors =
             all(groupings.iter().map(|grouping| self.grouping_sets(grouping, true, &mut group_by)))?;
         group_by.sets = self.product(factors, span)?;
+        if distinct {
+            let mut seen = BTreeSet::new();
+            group_by.sets.retain(|set| seen.insert(set.clone()));
+        }
         Ok(group_by)
     }
 
@@ -112,18 +117,23 @@ impl Stage<'_> {
         let mut keys: Vec<_> = group_by.keys.iter().map(|key| input.column(key.clone())).collect();
         let window = group_by.window.as_ref().map(|window| (input.column(window.time.clone()), window.kind));
         let mut aggregates = Vec::new();
-        let place = |(index, call): (usize, super::pending::AggregateCall)| {
+        let place = |(index, call): (usize, AggregateCall)| {
             (index, index_or_push(&mut aggregates, call.place(&mut input)))
         };
         let offsets: Vec<_> = calls.into_iter().map(place).collect();
         let input = expand(input.finish(span), &mut keys, &group_by.sets, span);
         let key_count = keys.len();
-        let rel = input.aggregate(Aggregation { keys, aggregates, window }, span);
+        let rel = input
+            .aggregate(Aggregation { keys, aggregates, window }, span)
+            .with_ttl_hints([self.ttl_hint_ms, None]);
         self.resolved
             .extend(offsets.into_iter().map(|(index, offset)| (index, rel.column(key_count + offset))));
         for index in used {
             let value = match &terms.pending[index] {
                 (Pending::Grouping(arguments), span) => grouping_value(&group_by, arguments, &rel, *span)?,
+                (Pending::GroupId, span) => by_set(&group_by, &rel, *span, |number, set| {
+                    group_by.sets[..number].iter().filter(|earlier| *earlier == set).count() as i64
+                })?,
                 (Pending::GroupWindow(window, Some(property)), _)
                     if group_by.window.as_ref() == Some(window) =>
                 {
@@ -175,15 +185,18 @@ fn grouping_value(group_by: &GroupBy, arguments: &[Expr], grouped: &Rel, span: S
         arguments.iter().map(|argument| group_by.keys.iter().position(|key| key == argument)).collect();
     let keys = keys.filter(|keys| (1..64).contains(&keys.len()));
     let keys = keys.ok_or_else(|| invalid(span, "GROUPING takes from 1 to 63 of the keys in GROUP BY"))?;
-    let bits = |set: &Set| bigint(keys.iter().fold(0, |bits, key| bits * 2 + i64::from(!set.contains(key))));
-    if group_by.sets.len() == 1 {
-        return Ok(bigint(0));
-    }
+    by_set(group_by, grouped, span, |_, set| {
+        keys.iter().fold(0, |bits, key| bits * 2 + i64::from(!set.contains(key)))
+    })
+}
+
+/// A BIGINT that follows from the number and the keys of the row's grouping set.
+fn by_set(group_by: &GroupBy, grouped: &Rel, span: Span, value: impl Fn(usize, &Set) -> i64) -> Result<Expr> {
     let mut branches = Vec::new();
     for (number, set) in group_by.sets.iter().enumerate().skip(1) {
         branches.push(call("=", [grouped.column(group_by.keys.len()), Expr::integer(number as i64)], span)?);
-        branches.push(bits(set));
+        branches.push(bigint(value(number, set)));
     }
-    branches.push(bits(&group_by.sets[0]));
-    call("CASE", branches, span)
+    let otherwise = bigint(value(0, &group_by.sets[0]));
+    if branches.is_empty() { Ok(otherwise) } else { call("CASE", [branches, vec![otherwise]].concat(), span) }
 }

@@ -13,6 +13,7 @@ mod pending;
 mod query;
 mod scope;
 mod select;
+mod state_ttl;
 mod subquery;
 mod table;
 mod window;
@@ -21,12 +22,13 @@ use std::rc::Rc;
 
 use floodmark_expr::Session;
 
-use crate::AggregateSignature;
 use crate::catalog::Catalog;
 use crate::limits::Limits;
 use crate::problems::Result;
 use crate::rel::Rel;
+use crate::{AggregateSignature, Settings};
 use scope::Scope;
+use state_ttl::StateTtls;
 
 /// What is visible at some place in a statement.
 #[derive(Clone)]
@@ -34,12 +36,14 @@ pub(crate) struct Binder<'a> {
     catalog: &'a Catalog,
     session: &'a Session,
     aggregate_functions: &'a [AggregateSignature],
+    settings: &'a Settings,
     limits: Limits,
-    allows_option_hints: bool,
     /// The queries named by WITH, innermost last. `None` is one that has problems.
     named_queries: Vec<(String, Option<Rc<Rel>>)>,
     /// The columns of the query that this is a subquery of.
     outer: Option<&'a Scope>,
+    /// Those of the innermost SELECT.
+    state_ttls: StateTtls,
 }
 
 impl<'a> Binder<'a> {
@@ -47,19 +51,11 @@ impl<'a> Binder<'a> {
         catalog: &'a Catalog,
         session: &'a Session,
         aggregate_functions: &'a [AggregateSignature],
+        settings: &'a Settings,
         limits: Limits,
-        allows_option_hints: bool,
     ) -> Self {
-        let named_queries = Vec::new();
-        Self {
-            catalog,
-            session,
-            aggregate_functions,
-            limits,
-            allows_option_hints,
-            named_queries,
-            outer: None,
-        }
+        let (named_queries, outer, state_ttls) = Default::default();
+        Self { catalog, session, aggregate_functions, settings, limits, named_queries, outer, state_ttls }
     }
 
     fn within_limits(&self, rel: Rc<Rel>) -> Result<Rc<Rel>> {

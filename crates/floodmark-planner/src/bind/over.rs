@@ -21,28 +21,34 @@ impl<'a> ExprBinder<'a> {
         span: Span,
     ) -> Result<Expr> {
         let numbers_rows = matches!(name, "ROW_NUMBER" | "RANK" | "DENSE_RANK");
-        let call =
-            match name {
-                _ if numbers_rows && function.arguments.is_empty() && function.filter.is_none() => Ok(None),
-                _ if numbers_rows => Err(invalid(span, format!("{name} takes no arguments and no FILTER"))),
-                _ if self.is_aggregate(name) && name != "LEAD" => {
-                    self.aggregate_call(name, function, span).map(Some)
-                }
-                "LEAD" => Err(unsupported(function.name.span, name)
-                    .help("use LAG from the later row, or MATCH_RECOGNIZE")),
-                _ => Err(invalid(
-                    function.name.span,
-                    format!("{name} is not an aggregate function, so it takes no OVER"),
-                )),
-            };
-        let (call, window) = both(call, self.over_window(window, span))?;
+        let call = match name {
+            _ if numbers_rows && function.arguments.is_empty() && function.filter.is_none() => Ok(None),
+            _ if numbers_rows => Err(invalid(span, format!("{name} takes no arguments and no FILTER"))),
+            "LEAD" if !self.binder.settings.is_batch() => {
+                Err(unsupported(function.name.span, "LEAD on a stream")
+                    .help("use LAG from the later row, MATCH_RECOGNIZE, or batch mode"))
+            }
+            _ if self.is_aggregate(name) => self.aggregate_call(name, function, span).map(Some),
+            _ => Err(invalid(
+                function.name.span,
+                format!("{name} is not an aggregate function, so it takes no OVER"),
+            )),
+        };
+        let (mut call, mut window) = both(call, self.over_window(window, span))?;
+        if let Some(call) = call.as_mut().filter(|_| name == "LEAD") {
+            // It is LAG in the opposite order.
+            "LAG".clone_into(&mut call.function);
+            for key in &mut window.order_by {
+                (key.descending, key.nulls_first) = (!key.descending, !key.nulls_first);
+            }
+        }
         let not_over = |pending: &Pending| !matches!(pending, Pending::Over(..));
         let over = Pending::Over(call.clone(), window.clone());
         all(over.operands().into_iter().map(|operand| self.allow(operand, "another OVER window", not_over)))?;
         match call {
             None if name == "ROW_NUMBER" => Ok(self.defer(over, DataType::BIGINT.not_null(), span)),
             None => self.rank(name, &window, span),
-            Some(call) if name == "LAG" && call.arguments.len() > 1 => {
+            Some(call) if call.function == "LAG" && call.arguments.len() > 1 => {
                 self.lag_with_default(call, &window, span)
             }
             Some(call) => Ok(self.over_frame(call.for_non_empty_groups(), &window, window.frame, span)),
@@ -54,22 +60,24 @@ impl<'a> ExprBinder<'a> {
         self.defer(Pending::Over(Some(call), OverWindow { frame, ..window.clone() }), data_type, span)
     }
 
-    /// RANK counts the rows before the current time, and DENSE_RANK the changes of time.
+    /// RANK counts the rows before the current one's peers, and DENSE_RANK the changes of key.
     fn rank(&mut self, name: &str, window: &OverWindow, span: Span) -> Result<Expr> {
-        let time = match &window.order_by[..] {
-            [key] if key.expr.data_type.is_timestamp() && !key.descending => key.expr.clone(),
-            _ => {
-                return Err(unsupported(span, format!("{name}() by anything but ascending time"))
-                    .help("use ROW_NUMBER()"));
-            }
-        };
-        let count = AggregateCall::plain("COUNT", Vec::new(), DataType::BIGINT.not_null());
+        let count = AggregateCall::count_of_rows();
         let so_far = OverFrame::Range { preceding_ms: None };
         if name == "DENSE_RANK" {
-            let lag = AggregateCall::plain("LAG", vec![time.clone()], time.data_type.with_nullable(true));
-            let before = self.over_frame(lag, window, OverFrame::Rows { preceding: None }, span);
-            let filter = Some(call("IS DISTINCT FROM", [before, time], span)?);
-            return Ok(self.over_frame(AggregateCall { filter, ..count }, window, so_far, span));
+            let mut changes = Expr::boolean(false);
+            // The constant makes the first row a change, even if its keys are NULL.
+            for key in window.order_by.iter().map(|key| key.expr.clone()).chain([Expr::boolean(true)]) {
+                let lag = AggregateCall::plain("LAG", vec![key.clone()], key.data_type.with_nullable(true));
+                let before = self.over_frame(lag, window, OverFrame::Rows { preceding: None }, span);
+                changes = call("OR", [changes, call("IS DISTINCT FROM", [before, key], span)?], span)?;
+            }
+            return Ok(self.over_frame(
+                AggregateCall { filter: Some(changes), ..count },
+                window,
+                so_far,
+                span,
+            ));
         }
         let rows = self.over_frame(count.clone(), window, so_far, span);
         let peers = self.over_frame(count, window, OverFrame::Range { preceding_ms: Some(0) }, span);
@@ -123,14 +131,10 @@ impl<'a> ExprBinder<'a> {
         if partitions.len() > 1 || orders.len() > 1 || frames.len() > 1 {
             return Err(invalid(span, "a window cannot repeat a clause of the window that it builds on"));
         }
-        let Some(order_by) = orders.first() else {
-            return Err(unsupported(span, "OVER without ORDER BY")
-                .help("order by a time attribute, or join with a GROUP BY of the same rows"));
-        };
         // A definition in the WINDOW clause could otherwise use itself without end.
         let windows = std::mem::take(&mut self.windows);
         let partition_by = self.bind_all(partitions.first().copied().unwrap_or_default());
-        let order_by = all(order_by.iter().map(|key| self.order_by(key)));
+        let order_by = all(orders.iter().copied().flatten().map(|key| self.order_by(key)));
         let frame = self.frame(frames.first().copied());
         self.windows = windows;
         let ((partition_by, order_by), frame) = both(both(partition_by, order_by), frame)?;

@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use floodmark_expr::{DataType, Expr, Field};
+use floodmark_expr::{Expr, Field};
 
 use super::Binder;
 use super::expression::ExprBinder;
 use super::pending::{Pending, place_ordering};
 use super::scope::check_distinct;
 use crate::Span;
-use crate::exprs::{index_or_push, try_replace};
+use crate::exprs::{call, index_or_push, try_replace};
 use crate::plan::{AfterMatch, PatternElement, PatternValue};
 use crate::problems::{Result, all, both, invalid, unsupported};
 use crate::rel::{Extension, Op, Rel, Search};
@@ -126,8 +126,7 @@ impl ExprBinder<'_> {
                 self.bind_all(arguments)?;
                 Ok(Some(self.defer(Pending::MatchTime, self.match_time_type.clone(), span)))
             }
-            ("MATCH_PROCTIME", []) => crate::exprs::call("PROCTIME", [], span).map(Some),
-
+            ("MATCH_PROCTIME", []) => call("PROCTIME", [], span).map(Some),
             _ => Ok(None),
         }
     }
@@ -211,7 +210,7 @@ impl Reader<'_> {
                     _ => (None, part.as_column()?),
                 };
                 index_or_push(&mut named, variable);
-                Some(Expr::column(column, DataType::clone(&part.data_type)))
+                Some(Expr::column(column, part.data_type.clone()))
             });
         }
         match named.as_slice() {

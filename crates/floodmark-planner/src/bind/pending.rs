@@ -25,6 +25,8 @@ pub(super) enum Pending {
     Subquery(Subquery),
     /// GROUPING(...).
     Grouping(Vec<Expr>),
+    /// GROUP_ID(): how many equal grouping sets come before the row's.
+    GroupId,
     /// `TUMBLE(...)` in GROUP BY, or with a property `TUMBLE_START(...)`.
     GroupWindow(GroupWindow, Option<WindowProperty>),
     /// A column of the rows of a pattern variable.
@@ -48,6 +50,7 @@ impl Pending {
             Self::Over(..) => "an OVER window",
             Self::Subquery(_) => "a subquery",
             Self::Grouping(_) => "GROUPING",
+            Self::GroupId => "GROUP_ID",
             Self::GroupWindow(..) => "a group window function",
             Self::Variable { .. } => "a pattern variable",
             Self::Navigation { .. } => "FIRST or LAST",
@@ -85,6 +88,10 @@ impl AggregateCall {
     pub(super) fn plain(function: &str, arguments: Vec<Expr>, data_type: DataType) -> Self {
         let function = function.to_owned();
         Self { function, arguments, constants: Vec::new(), distinct: false, filter: None, data_type }
+    }
+
+    pub(super) fn count_of_rows() -> Self {
+        Self::plain("COUNT", Vec::new(), DataType::BIGINT.not_null())
     }
 
     pub(super) fn operands(&self) -> impl Iterator<Item = &Expr> {

@@ -196,7 +196,7 @@ fn counted_set_operation(operator: SetOperator, inputs: &[Rc<Rel>], span: Span) 
     });
     let rows = union(tagged.collect(), span);
     let count = |side| {
-        let count = AggregateCall::plain("COUNT", Vec::new(), DataType::BIGINT.not_null());
+        let count = AggregateCall::count_of_rows();
         AggregateCall { filter: Some(rows.column(side)), ..count }.place(&mut Extension::new(&rows))
     };
     let aggregates = vec![count(width), count(width + 1)];

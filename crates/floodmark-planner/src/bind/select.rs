@@ -10,6 +10,7 @@ use super::expression::ExprBinder;
 use super::group_by::{GroupBy, always_has_key};
 use super::pending::{OUTER, OrderBy, PENDING, Pending};
 use super::scope::{Scope, check_distinct, uniquified};
+use super::state_ttl::StateTtls;
 use crate::Span;
 use crate::exprs::{call, conjuncts, index_or_push, try_replace};
 use crate::plan::SortKey;
@@ -39,16 +40,18 @@ struct Clauses {
 
 impl Binder<'_> {
     pub(super) fn select(&self, select: &ast::Select, order_by: &[ast::OrderKey]) -> Result<Unsorted> {
+        let binder = Binder { state_ttls: StateTtls::of(select)?, ..self.clone() };
         let (rel, scope) = match &select.from {
-            Some(from) => self.table_reference(from)?,
+            Some(from) => binder.table_reference(from)?,
             None => (Rel::single_row(select.span), Scope::default()),
         };
         check_distinct(select.windows.iter().map(|(name, _)| name))?;
         let mut terms = ExprBinder::new(self, &scope);
         terms.windows = &select.windows;
-        terms.grouped = select.group_by.as_ref().is_some_and(|(groupings, _)| always_has_key(groupings));
+        terms.grouped = select.group_by.as_ref().is_some_and(|group_by| always_has_key(&group_by.groupings));
         let clauses = terms.clauses(select, order_by)?;
-        Stage { terms: &terms, rel, keys: None, resolved: HashMap::new() }.build(clauses, select)
+        let ttl_hint_ms = select.from.as_ref().and_then(|from| binder.state_ttls.get(from));
+        Stage { terms: &terms, rel, keys: None, resolved: HashMap::new(), ttl_hint_ms }.build(clauses, select)
     }
 }
 
@@ -60,8 +63,7 @@ impl ExprBinder<'_> {
         if let Ok(items) = &items {
             self.aliases = items.iter().map(|(name, (expr, _))| (name.clone(), expr.clone())).collect();
         }
-        let group_by =
-            select.group_by.as_ref().map(|(groupings, span)| self.group_by(groupings, *span)).transpose();
+        let group_by = select.group_by.as_ref().map(|group_by| self.group_by(group_by)).transpose();
         let having =
             self.clause(select.having.as_ref(), "HAVING", |pending| !matches!(pending, Pending::Over(..)));
         // The clauses after these name the items, and would only repeat their problems.
@@ -154,6 +156,8 @@ pub(super) struct Stage<'a> {
     pub(super) keys: Option<Vec<(Expr, Expr)>>,
     /// The value of each pending part whose operator has been built.
     pub(super) resolved: HashMap<usize, Expr>,
+    /// For its groups, if a STATE_TTL hint names its only table.
+    pub(super) ttl_hint_ms: Option<i64>,
 }
 
 impl Stage<'_> {
@@ -191,7 +195,12 @@ impl Stage<'_> {
             }))?;
         let hidden: Vec<_> = exprs[width..].iter().map(|expr| self.rel.name_of(expr)).collect();
         let rel = self.rel.project(exprs, uniquified(names).into_iter().chain(hidden), select.span);
-        Ok(Unsorted { rel: if select.distinct { rel.distinct(select.span) } else { rel }, width, order_by })
+        let rel = if select.distinct {
+            rel.distinct(select.span).with_ttl_hints([self.ttl_hint_ms, None])
+        } else {
+            rel
+        };
+        Ok(Unsorted { rel, width, order_by })
     }
 
     fn filter(&mut self, condition: Option<&Placed>) -> Result<()> {

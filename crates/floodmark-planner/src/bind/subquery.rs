@@ -194,7 +194,7 @@ impl Stage<'_> {
         span: Span,
     ) -> Result<Expr> {
         let conditions: Vec<_> = conditions.iter().cloned().chain(also).collect();
-        let count = AggregateCall::plain("COUNT", Vec::new(), DataType::BIGINT.not_null());
+        let count = AggregateCall::count_of_rows();
         let count = self.aggregate_matches(rel, &conditions, count, span)?;
         call("IS TRUE", [call(">", [count, Expr::integer(0)], span)?], span)
     }

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use floodmark_expr::DataType;
+
 use super::windows::{KeyedWindow, detach, window_in_keys};
 use super::{Lowering, plain};
-use crate::plan::{Aggregate, Node, Plan, TimeAttribute, WindowKind, WindowProperty, Windowing};
+use crate::plan::{Aggregate, Column, Node, Plan, TimeAttribute, WindowKind, WindowProperty, Windowing};
 use crate::problems::Result;
 use crate::rel::{Aggregation, Rel, window_fields};
 
@@ -41,11 +43,14 @@ impl Lowering<'_> {
             let is_running_total = matches!(aggregate.function.as_str(), "COUNT" | "SUM" | "AVG");
             aggregate.distinct || (input.is_updating() && !is_running_total)
         };
+        let [ttl_hint_ms, _] = self.ttl_hints_ms(rel);
         if !keys.is_empty() || aggregates.iter().any(keeps_values) {
-            self.note_growth(what, if keys.is_empty() { "every value" } else { "every key" }, rel.span);
+            let kept = if keys.is_empty() { "every value" } else { "every key" };
+            self.note_hinted_growth(what, kept, ttl_hint_ms, rel.span);
         }
         self.note_half_window(&input, &keys, rel.span);
-        Ok(self.track(Plan::new(Node::GroupAggregate { input, keys, aggregates }, plain(&rel.fields)), what))
+        let node = Node::GroupAggregate { input, keys, aggregates, ttl_hint_ms };
+        Ok(self.track(Plan::new(node, plain(&rel.fields)), what))
     }
 
     /// GROUP BY window_start, window_end.
@@ -61,11 +66,8 @@ impl Lowering<'_> {
         let mut fields: Vec<_> =
             other_keys.map(|(field, _)| field).chain(aggregate_fields).cloned().collect();
         let (key_count, first_property) = (window.other_keys.len(), fields.len());
-        let time_type = if window.attached.local_time {
-            floodmark_expr::DataType::timestamp_ltz(3)
-        } else {
-            floodmark_expr::DataType::timestamp(3)
-        };
+        let time_type =
+            if window.attached.local_time { DataType::timestamp_ltz(3) } else { DataType::timestamp(3) };
         fields.extend(window_fields(time_type.not_null()));
 
         let attached = Windowed {
@@ -91,7 +93,7 @@ impl Lowering<'_> {
         &mut self,
         windowed: Windowed,
         rel: &Rel,
-        mut columns: Vec<crate::plan::Column>,
+        mut columns: Vec<Column>,
     ) -> Result<Arc<Plan>> {
         let Windowed { input, windowing, keys, aggregates } = windowed;
         let time = match windowing {

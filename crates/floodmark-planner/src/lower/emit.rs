@@ -2,7 +2,7 @@
 
 use super::Lowering;
 use crate::plan::Emit;
-use crate::problems::{At, Result, all, both, invalid};
+use crate::problems::{Result, all, both, invalid};
 use crate::settings::{ALLOW_LATENESS, EARLY_FIRE, EARLY_FIRE_DELAY, LATE_FIRE, LATE_FIRE_DELAY, STATE_TTL};
 use crate::{Diagnostic, Settings, Span};
 
@@ -12,17 +12,6 @@ pub(crate) fn check_emit_settings(settings: &Settings) -> Result<()> {
     let durations =
         [EARLY_FIRE_DELAY, LATE_FIRE_DELAY, ALLOW_LATENESS, STATE_TTL].map(|key| settings.duration_ms(key));
     both(flags, all(durations)).map(drop)
-}
-
-impl Settings {
-    pub(crate) fn flag(&self, key: &str) -> Result<Option<bool>> {
-        self.options().flag(key).at(self.span(key))
-    }
-
-    pub(super) fn duration_ms(&self, key: &str) -> Result<Option<i64>> {
-        let duration = self.options().duration(key).at(self.span(key))?;
-        Ok(duration.map(|duration| i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)))
-    }
 }
 
 impl Lowering<'_> {

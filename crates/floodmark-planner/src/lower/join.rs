@@ -8,7 +8,7 @@ use super::filters::{pushable, rejects_nulls};
 use super::windows::after_window;
 use super::{Lowering, without_time};
 use crate::Span;
-use crate::exprs::{comparison_across, conjunction, conjuncts, index_or_push, reads_only};
+use crate::exprs::{comparison_across, conjunction, conjuncts, index_or_push, is_call, reads_only};
 use crate::plan::{Changelog, Column, Join, JoinKind, JoinStrategy, Node, Plan, TimeAttribute};
 use crate::problems::{At, Result, both, unsupported};
 use crate::rel::Rel;
@@ -20,6 +20,7 @@ pub(super) struct Sides {
     pub(super) kind: JoinKind,
     /// Over the left columns and then the right ones.
     pub(super) conditions: Vec<Expr>,
+    pub(super) ttl_hints_ms: [Option<i64>; 2],
     pub(super) span: Span,
 }
 
@@ -52,12 +53,9 @@ impl Lowering<'_> {
         let (left, right) =
             both(self.lower(&rel.inputs[0], left_filters), self.lower(&rel.inputs[1], right_filters))?;
 
-        let mut sides = Sides { left, right, kind, conditions, span: rel.span };
-        if sides
-            .conditions
-            .iter()
-            .any(|expr| expr.any(&mut |part| crate::exprs::is_call(part, "CURRENT_WATERMARK")))
-        {
+        let ttl_hints_ms = self.ttl_hints_ms(rel);
+        let mut sides = Sides { left, right, kind, conditions, ttl_hints_ms, span: rel.span };
+        if sides.conditions.iter().any(|expr| expr.any(&mut |part| is_call(part, "CURRENT_WATERMARK"))) {
             return Err(unsupported(rel.span, "CURRENT_WATERMARK in a join's condition")
                 .help("filter the input in a subquery"));
         }
@@ -105,7 +103,7 @@ fn key_pair(condition: &Expr, width: usize, span: Span) -> Result<Option<(Expr, 
 
 /// The join, and where in it the columns of `rel` are: computed keys come after each side's own columns.
 fn build(sides: Sides, strategy: JoinStrategy, rel: &Rel) -> Result<(Arc<Plan>, Vec<usize>)> {
-    let Sides { left, mut right, kind, conditions, span } = sides;
+    let Sides { left, mut right, kind, conditions, ttl_hints_ms, span } = sides;
     let width = left.columns.len();
     let (mut left_columns, mut right_columns) = (left.all_columns(), right.all_columns());
     let (mut left_keys, mut right_keys, mut null_matches, mut rest) =
@@ -131,7 +129,9 @@ fn build(sides: Sides, strategy: JoinStrategy, rel: &Rel) -> Result<(Arc<Plan>, 
     let place = |column: usize| if column < width { column } else { column + shift };
     let condition = conjunction(&rest, span)?.map(|condition| condition.remap_columns(place));
     let columns = joined_columns(&left, &right, kind, &strategy);
-    let join = Join { left, right, kind, left_keys, right_keys, null_matches, condition, strategy };
+    let ttl_hints_ms = if strategy == JoinStrategy::Regular { ttl_hints_ms } else { [None; 2] };
+    let join =
+        Join { left, right, kind, left_keys, right_keys, null_matches, condition, strategy, ttl_hints_ms };
     Ok((Plan::new(Node::Join(join), columns), (0..rel.width()).map(place).collect()))
 }
 

@@ -29,7 +29,13 @@ impl Lowering<'_> {
             }
             return Ok(strategy);
         }
-        self.note_growth("a regular join", "every row of both sides", sides.span);
+        let kept = match sides.ttl_hints_ms {
+            [left, right] if left == right => vec![("every row of both sides", left)],
+            [left, right] => vec![("every left row", left), ("every right row", right)],
+        };
+        for (rows, hint_ms) in kept {
+            self.note_hinted_growth("a regular join", rows, hint_ms, sides.span);
+        }
         Ok(JoinStrategy::Regular)
     }
 

@@ -10,16 +10,18 @@ mod join;
 mod join_strategy;
 mod notes;
 mod ordered;
+mod over;
 mod windows;
 
 use std::sync::Arc;
 
 use floodmark_expr::{Expr, Field, Session};
 
-use crate::exprs::{conjunction, conjuncts, is_call, substitute};
-use crate::plan::{Changelog, Column, Node, Plan, Table, TimeAttribute};
+use crate::exprs::{conjunction, conjuncts, is_call, reads_only, substitute};
+use crate::plan::{Column, Node, Plan, Rank, Table, TimeAttribute};
 use crate::problems::{Problems, Result, all, invalid, unsupported};
 use crate::rel::{Op, Rel};
+use crate::settings::CDC_DUPLICATES;
 use crate::{Diagnostic, Settings, Span};
 use filters::{pushable, through_projection};
 
@@ -132,10 +134,7 @@ impl<'a> Lowering<'a> {
     /// The input of a node that passes its columns on, with the filters that read only those.
     fn filtered_input(&mut self, rel: &Rel, filters: &mut Vec<Expr>) -> Result<Arc<Plan>> {
         let input = &rel.inputs[0];
-        self.lower(
-            input,
-            pushable(filters, |filter| crate::exprs::reads_only(filter, |column| column < input.width())),
-        )
+        self.lower(input, pushable(filters, |filter| reads_only(filter, |column| column < input.width())))
     }
 
     fn folded(&self, exprs: &[Expr]) -> Vec<Expr> {
@@ -176,12 +175,16 @@ impl<'a> Lowering<'a> {
         let columns: Vec<_> = table.columns.iter().map(|own| own.column.clone()).collect();
         let scan = Node::Scan { table: table.clone(), projection: (0..columns.len()).collect() };
         let scan = self.track(Plan::new(scan, columns), format!("the changelog `{}`", table.name));
-        let Changelog::Upsert { key } = &scan.changelog else { return Ok(scan) };
+        let repeats_changes = table.has_change_format() && self.settings.flag(CDC_DUPLICATES)? == Some(true);
+        if !repeats_changes && !table.is_upsert() {
+            return Ok(scan);
+        }
+        let Some(key) = table.primary_key.clone() else {
+            return Err(invalid(span, format!("'{CDC_DUPLICATES}' needs a primary key on `{}`", table.name))
+                .help("add PRIMARY KEY (column, ...) NOT ENFORCED after its columns"));
+        };
         self.note_growth("reading an upsert table", "the last row of every key", span);
-        Ok(Plan::new(
-            Node::ChangelogNormalize { input: scan.clone(), key: key.clone() },
-            scan.columns.clone(),
-        ))
+        Ok(Plan::new(Node::ChangelogNormalize { input: scan.clone(), key }, scan.columns.clone()))
     }
 
     fn union(&mut self, rel: &Rel, filters: &[Expr]) -> Result<Arc<Plan>> {
@@ -213,19 +216,7 @@ impl<'a> Lowering<'a> {
             return input;
         }
         let columns = without_time(&input.columns);
-        let (partition_by, order_by, range) = (Vec::new(), Vec::new(), (1, u64::MAX));
-        Plan::new(
-            Node::Rank {
-                input,
-                partition_by,
-                order_by,
-                range,
-                with_row_number: false,
-                window: None,
-                at_end: true,
-            },
-            columns,
-        )
+        Plan::new(Node::Rank(Rank { at_end: true, ..Rank::of_all(input, Vec::new()) }), columns)
     }
 
     /// The input of an operator that cannot take back a row. `what` names the operator.

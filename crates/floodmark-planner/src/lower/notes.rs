@@ -6,6 +6,7 @@ use super::Lowering;
 use super::windows::window_column;
 use crate::exprs::is_call;
 use crate::plan::{ColumnSource, Plan, Table, TimeAttribute};
+use crate::rel::Rel;
 use crate::settings::STATE_TTL;
 use crate::{Diagnostic, Span};
 
@@ -17,9 +18,26 @@ impl Lowering<'_> {
         self.settings.duration_ms(key).is_ok_and(|length_ms| length_ms.is_some_and(|length_ms| length_ms > 0))
     }
 
+    /// The STATE_TTL hints of `rel`. Nothing expires in batch mode.
+    pub(super) fn ttl_hints_ms(&self, rel: &Rel) -> [Option<i64>; 2] {
+        if self.settings.is_batch() { [None; 2] } else { rel.ttl_hints_ms }
+    }
+
     /// `what` keeps `kept` for as long as the job runs.
     pub(super) fn note_growth(&mut self, what: &str, kept: &str, span: Span) {
-        if self.is_positive(STATE_TTL) {
+        self.note_hinted_growth(what, kept, None, span);
+    }
+
+    pub(super) fn note_hinted_growth(
+        &mut self,
+        what: &str,
+        kept: &str,
+        ttl_hint_ms: Option<i64>,
+        span: Span,
+    ) {
+        if ttl_hint_ms.is_some_and(|ttl_ms| ttl_ms > 0) {
+            self.note_timing(&format!("the hint STATE_TTL expires the state of {what} by the clock"), span);
+        } else if ttl_hint_ms.is_none() && self.is_positive(STATE_TTL) {
             self.note_timing(&format!("'{STATE_TTL}' expires the state of {what} by the clock"), span);
         } else if !self.settings.is_batch() {
             let note =

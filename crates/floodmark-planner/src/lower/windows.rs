@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use floodmark_expr::{Expr, TypeKind};
 
-use super::{Lowering, extended};
+use super::{Lowering, extended, without_time};
+use crate::exprs::reads_only;
 use crate::plan::{
-    AttachedWindow, Column, Join, JoinStrategy, Node, Plan, TimeAttribute, WindowKind, WindowProperty,
+    AttachedWindow, Column, Join, JoinStrategy, Node, Plan, Rank, TimeAttribute, WindowKind, WindowProperty,
     Windowing,
 };
 use crate::problems::Result;
@@ -27,7 +28,7 @@ impl Lowering<'_> {
         let input = self.with_time_attribute(input, time_column, "a window", rel.span)?;
         let mut columns = extended(&input, rel);
         if is_session {
-            columns = super::without_time(&columns);
+            columns = without_time(&columns);
         }
         columns[rel.width() - 1].time_attribute = input.columns[time_column].time_attribute;
         self.note_time(&input, time_column, rel.span);
@@ -89,7 +90,7 @@ pub(super) fn window_column(plan: &Plan, column: usize) -> Option<(WindowPropert
         Node::Calc { input, projection, .. } => window_column(input, projection[column].as_column()?),
         Node::Expand { input, .. }
         | Node::Unnest { input, .. }
-        | Node::Rank { input, window: Some(_), .. } => passed_on(input),
+        | Node::Rank(Rank { input, window: Some(_), .. }) => passed_on(input),
         Node::Union { inputs } => {
             let first = window_column(&inputs[0], column)?;
             inputs[1..].iter().all(|input| window_column(input, column) == Some(first)).then_some(first)
@@ -155,7 +156,7 @@ pub(super) struct Detached {
 
 impl Detached {
     fn moved(&self, expr: &Expr) -> Option<Expr> {
-        let available = crate::exprs::reads_only(expr, |column| self.columns[column].is_some());
+        let available = reads_only(expr, |column| self.columns[column].is_some());
         available.then(|| expr.remap_columns(|column| self.columns[column].unwrap_or(column)))
     }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::references::remap;
-use crate::plan::{Changelog, Node, Plan};
+use crate::plan::{Changelog, Node, Over, Plan};
 
 type Columns = BTreeSet<usize>;
 
@@ -59,9 +59,9 @@ fn passed_inputs(node: &Node) -> usize {
         Node::Unnest { .. }
         | Node::ChangelogNormalize { .. }
         | Node::WindowTable { .. }
-        | Node::Rank { .. }
+        | Node::Rank(_)
         | Node::Deduplicate { .. }
-        | Node::Over { .. }
+        | Node::Over(_)
         | Node::TimeSort { .. } => 1,
         _ => 0,
     }
@@ -89,15 +89,18 @@ fn trim(plan: &Plan, needed: &Columns) -> Trimmed {
             own = needed.iter().copied().collect();
             needs.fill(needed.clone());
         }
-
         Node::GroupAggregate { keys, aggregates, .. } | Node::WindowAggregate { keys, aggregates, .. } => {
             keep.among(aggregates, keys.len())
         }
-        Node::Over { aggregates, .. } if needed.last() >= Some(&first_own) => {
-            keep.among(aggregates, first_own)
+        Node::Over(over) if needed.last() >= Some(&first_own) => keep.among(&mut over.aggregates, first_own),
+        // As in Flink, a window whose results nobody reads does not drop late rows either.
+        Node::Over(Over { input, .. }) => {
+            own = needed.iter().copied().collect();
+            let projection = own.iter().map(|&column| input.column(column)).collect();
+            node = Node::Calc { input: input.clone(), filter: None, projection };
         }
-        Node::Rank { with_row_number, .. } if !needed.contains(&first_own) => {
-            *with_row_number = false;
+        Node::Rank(rank) if !needed.contains(&first_own) => {
+            rank.with_row_number = false;
             own.clear();
         }
         _ => {}

@@ -3,7 +3,8 @@
 use floodmark_expr::Expr;
 
 use crate::plan::{
-    Aggregate, AttachedWindow, Join, JoinStrategy, MatchRecognize, Node, PatternValue, SortKey, Windowing,
+    Aggregate, AttachedWindow, Join, JoinStrategy, MatchRecognize, Node, Over, OverOrder, PatternValue, Rank,
+    SortKey, Windowing,
 };
 
 /// The column references of a node that has one input.
@@ -63,12 +64,16 @@ pub(super) fn remap(node: &mut Node, left_width: usize, mut new_index: impl FnMu
             none.windowing(windowing).keys(keys).aggregates(aggregates)
         }
         Node::GroupAggregate { keys, aggregates, .. } => none.keys(keys).aggregates(aggregates),
-        Node::Rank { partition_by, order_by, window, .. } => {
+        Node::Rank(Rank { partition_by, order_by, window, .. }) => {
             none.keys(partition_by).order(order_by).window(window.as_mut())
         }
         Node::Deduplicate { keys, time_column, .. } => none.keys(keys).keys([time_column]),
-        Node::Over { partition_by, time_column, aggregates, .. } => {
-            none.keys(partition_by).keys([time_column]).aggregates(aggregates)
+        Node::Over(Over { partition_by, order, aggregates, .. }) => {
+            let ordered = match order {
+                OverOrder::Time { column } => none.keys([column]),
+                OverOrder::Sorted { keys, .. } => none.order(keys),
+            };
+            ordered.keys(partition_by).aggregates(aggregates)
         }
         Node::TimeSort { time_column, then_by, .. } => none.keys([time_column]).order(then_by),
         Node::MatchRecognize(MatchRecognize { partition_by, time_column, then_by, values, .. }) => values

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use crate::exprs::index_or_push;
 use crate::plan::Plan;
 
 pub(super) fn share(roots: &[Arc<Plan>]) -> Vec<Arc<Plan>> {
@@ -15,7 +16,7 @@ pub(super) fn share(roots: &[Arc<Plan>]) -> Vec<Arc<Plan>> {
         }
         let siblings =
             by_inputs.entry(plan.node.inputs().into_iter().map(Arc::as_ptr).collect()).or_default();
-        let index = crate::exprs::index_or_push(siblings, Arc::new(plan));
+        let index = index_or_push(siblings, Arc::new(plan));
         shared.insert(Arc::as_ptr(old), siblings[index].clone());
     }
     roots.iter().map(|root| shared[&Arc::as_ptr(root)].clone()).collect()

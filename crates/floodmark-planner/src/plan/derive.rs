@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use floodmark_expr::Expr;
 
-use super::{Changelog, Column, Join, JoinKind, JoinStrategy, MatchRecognize, Node, Plan, WindowProperty};
+use super::{
+    Changelog, Column, Join, JoinKind, JoinStrategy, MatchRecognize, Node, Over, OverOrder, Plan, Rank,
+    WindowProperty,
+};
 
 /// One match for both `&Node` and `&mut Node`.
 macro_rules! inputs_of {
@@ -21,9 +24,9 @@ macro_rules! inputs_of {
             | Node::WindowTable { input, .. }
             | Node::WindowAggregate { input, .. }
             | Node::GroupAggregate { input, .. }
-            | Node::Rank { input, .. }
+            | Node::Rank(Rank { input, .. })
             | Node::Deduplicate { input, .. }
-            | Node::Over { input, .. }
+            | Node::Over(Over { input, .. })
             | Node::TimeSort { input, .. }
             | Node::MatchRecognize(MatchRecognize { input, .. }) => vec![input],
         }
@@ -49,8 +52,9 @@ impl Node {
             Self::Scan { table, .. } => table.has_change_format(),
             Self::GroupAggregate { .. } => true,
             Self::WindowAggregate { emit, .. } => emit.early_delay_ms.or(emit.late_delay_ms).is_some(),
-            Self::Rank { at_end: true, .. } | Self::Rank { window: Some(_), .. } => false,
-            Self::Rank { order_by, .. } => reads_updates || !order_by.is_empty(),
+            Self::Rank(rank) if rank.at_end || rank.window.is_some() => false,
+            Self::Rank(rank) => reads_updates || !rank.order_by.is_empty(),
+            Self::Over(Over { order: OverOrder::Sorted { at_end, .. }, .. }) => !at_end,
             Self::Deduplicate { keep_last, .. } => *keep_last,
             Self::Join(Join { strategy: JoinStrategy::Regular, kind, .. }) => {
                 reads_updates || !matches!(kind, JoinKind::Inner | JoinKind::Semi)
@@ -79,11 +83,11 @@ impl Node {
                         .collect(),
                 )
             }
-            Self::Rank { partition_by, range, .. } if range.0 == range.1 => Some(partition_by.clone()),
-            Self::Rank { input, partition_by, with_row_number: true, .. } => {
+            Self::Rank(Rank { partition_by, range, .. }) if range.0 == range.1 => Some(partition_by.clone()),
+            Self::Rank(Rank { input, partition_by, with_row_number: true, .. }) => {
                 Some(partition_by.iter().copied().chain([input.columns.len()]).collect())
             }
-            Self::Rank { input, .. } => input.unique_key().map(<[_]>::to_vec),
+            Self::Rank(rank) => rank.input.unique_key().map(<[_]>::to_vec),
             Self::Join(join) => join.unique_key(),
             _ => None,
         }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use floodmark_expr::{Expr, Value};
 
 use super::{
-    Aggregate, Column, Emit, Join, JoinStrategy, MatchRecognize, Node, OverFrame, Plan, SortKey, Table,
-    WindowKind, Windowing,
+    Aggregate, Column, Emit, Join, JoinStrategy, MatchRecognize, Node, Over, OverFrame, OverOrder, Plan,
+    Rank, SortKey, Table, WindowKind, Windowing,
 };
 use crate::Job;
 
@@ -124,10 +124,10 @@ fn describe(plan: &Plan) -> String {
             "WindowAggregate",
             vec![describe_windows(windowing, &input), by(keys), calls(aggregates), describe_emit(emit)],
         ),
-        Node::GroupAggregate { keys, aggregates, .. } => {
-            ("GroupAggregate", vec![by(keys), calls(aggregates)])
+        Node::GroupAggregate { keys, aggregates, ttl_hint_ms, .. } => {
+            ("GroupAggregate", vec![by(keys), calls(aggregates), describe_ttl("keys", *ttl_hint_ms)])
         }
-        Node::Rank { partition_by, order_by, range: (first, last), window, at_end, .. } => {
+        Node::Rank(Rank { partition_by, order_by, range: (first, last), window, at_end, .. }) => {
             let last = if *last == u64::MAX { "the last".to_owned() } else { last.to_string() };
             let rows = format!("rows {first} to {last}{}", if *at_end { " when the input ends" } else { "" });
             let name = if window.is_some() { "WindowRank" } else { "Rank" };
@@ -141,13 +141,12 @@ fn describe(plan: &Plan) -> String {
             );
             ("Deduplicate", vec![kept, by(keys)])
         }
-        Node::Over { partition_by, time_column, frame, aggregates, .. } => {
-            let reach = match frame {
-                OverFrame::Rows { preceding: Some(rows) } => format!("{rows} rows"),
-                OverFrame::Range { preceding_ms: Some(length_ms) } => duration(*length_ms),
-                _ => "all rows".to_owned(),
+        Node::Over(Over { partition_by, order: over_order, frame, aggregates, .. }) => {
+            let keys = match over_order {
+                OverOrder::Time { column } => input[*column].name.clone(),
+                OverOrder::Sorted { keys, .. } => order(keys),
             };
-            let frame = format!("{reach} back in {}", input[*time_column].name);
+            let frame = format!("{} back{}", describe_reach(*frame), clause(" in", &keys));
             ("Over", vec![frame, by(partition_by), calls(aggregates)])
         }
         Node::TimeSort { time_column, then_by, .. } => {
@@ -167,6 +166,14 @@ fn describe(plan: &Plan) -> String {
 fn join_parts(mut parts: Vec<String>) -> String {
     parts.retain(|part| !part.is_empty());
     parts.join("; ")
+}
+
+fn describe_reach(frame: OverFrame) -> String {
+    match frame {
+        OverFrame::Rows { preceding: Some(rows) } => format!("{rows} rows"),
+        OverFrame::Range { preceding_ms: Some(length_ms) } => duration(length_ms),
+        _ => "all rows".to_owned(),
+    }
 }
 
 fn describe_scan(table: &Table, columns: &[Column]) -> String {
@@ -209,7 +216,17 @@ fn describe_join(join: &Join, input: &[Column]) -> String {
     });
     let condition = list(&join.condition, |condition| format!("where {}", sql(input, condition)));
     let kind = format!("{:?}", join.kind).to_lowercase();
-    format!("{name}: {}", join_parts(vec![kind, clause("on", &keys), meeting, condition]))
+    let [left_ttl, right_ttl] = join.ttl_hints_ms;
+    let (left_ttl, right_ttl) = (describe_ttl("left rows", left_ttl), describe_ttl("right rows", right_ttl));
+    format!(
+        "{name}: {}",
+        join_parts(vec![kind, clause("on", &keys), meeting, condition, left_ttl, right_ttl])
+    )
+}
+
+fn describe_ttl(kept: &str, hint_ms: Option<i64>) -> String {
+    let length = |ttl_ms| if ttl_ms == 0 { "ever".to_owned() } else { duration(ttl_ms) };
+    list(hint_ms, |ttl_ms| format!("keeps {kept} for {}", length(ttl_ms)))
 }
 
 fn describe_windows(windowing: &Windowing, input: &[Column]) -> String {

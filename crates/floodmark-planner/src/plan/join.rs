@@ -20,6 +20,8 @@ pub struct Join {
     /// Over the left columns and then the right ones.
     pub condition: Option<Expr>,
     pub strategy: JoinStrategy,
+    /// How long a regular join keeps the rows of each side, from a STATE_TTL hint. 0 is for ever.
+    pub ttl_hints_ms: [Option<i64>; 2],
 }
 
 /// Which rows a join keeps.

@@ -7,6 +7,7 @@ mod calc;
 mod derive;
 mod explain;
 mod join;
+mod ordered;
 mod pattern;
 mod table;
 mod window;
@@ -17,6 +18,7 @@ use floodmark_expr::{DataType, Expr, Value};
 
 pub(crate) use derive::project_key;
 pub use join::{Join, JoinKind, JoinStrategy};
+pub use ordered::{Over, OverFrame, OverOrder, Rank, SortKey};
 pub use pattern::{AfterMatch, MatchRecognize, PatternElement, PatternValue};
 pub use table::{ColumnSource, DROPPED_COLUMNS, Table, TableColumn, Watermark};
 pub use window::{Emit, WindowKind, WindowProperty, Windowing};
@@ -87,30 +89,19 @@ pub enum Node {
         emit: Emit,
     },
     /// The keys, then the aggregates. DISTINCT has no aggregates.
-    GroupAggregate { input: Arc<Plan>, keys: Vec<usize>, aggregates: Vec<Aggregate> },
-    /// The input, then the row number if asked for. ORDER BY with LIMIT has no `partition_by`.
-    Rank {
+    GroupAggregate {
         input: Arc<Plan>,
-        partition_by: Vec<usize>,
-        order_by: Vec<SortKey>,
-        /// The first and last row number kept, from 1.
-        range: (u64, u64),
-        with_row_number: bool,
-        /// Set for window Top-N and window deduplication, whose `partition_by` leaves the window out.
-        window: Option<AttachedWindow>,
-        /// Batch mode: the final rows are emitted once, in order, when the input ends.
-        at_end: bool,
+        keys: Vec<usize>,
+        aggregates: Vec<Aggregate>,
+        /// From a STATE_TTL hint. 0 is for ever.
+        ttl_hint_ms: Option<i64>,
     },
+    /// The input, then the row number if asked for.
+    Rank(Rank),
     /// The input: each key's first or last row by the time attribute `time_column`.
     Deduplicate { input: Arc<Plan>, keys: Vec<usize>, time_column: usize, keep_last: bool },
     /// The input, then the aggregates.
-    Over {
-        input: Arc<Plan>,
-        partition_by: Vec<usize>,
-        time_column: usize,
-        frame: OverFrame,
-        aggregates: Vec<Aggregate>,
-    },
+    Over(Over),
     /// The input, ordered by a time attribute and then by `then_by`.
     TimeSort { input: Arc<Plan>, time_column: usize, then_by: Vec<SortKey> },
     /// The left columns, then the right ones unless it is a semi or anti join.
@@ -133,12 +124,12 @@ pub struct Aggregate {
     pub data_type: DataType,
 }
 
-/// A column to order by.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct SortKey {
-    pub column: usize,
-    pub descending: bool,
-    pub nulls_first: bool,
+impl Aggregate {
+    /// `COUNT(*)`.
+    pub fn count_of_rows() -> Self {
+        let (arguments, constants, data_type) = (Vec::new(), Vec::new(), DataType::BIGINT.not_null());
+        Self { function: "COUNT".to_owned(), arguments, constants, distinct: false, filter: None, data_type }
+    }
 }
 
 /// The columns in which rows carry the window that an earlier node gave them.
@@ -149,11 +140,4 @@ pub struct AttachedWindow {
     pub time: TimeAttribute,
     /// Whether the bounds are local times of a TIMESTAMP_LTZ attribute, in the session's zone.
     pub local_time: bool,
-}
-
-/// How far back an OVER window reaches from the current row. `None` is UNBOUNDED PRECEDING.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum OverFrame {
-    Rows { preceding: Option<u64> },
-    Range { preceding_ms: Option<i64> },
 }

@@ -88,7 +88,6 @@ pub(crate) struct Run {
 pub(crate) struct Target {
     pub(crate) table: Path,
     pub(crate) options: Options,
-    pub(crate) overwrite: bool,
     pub(crate) partition: Vec<(Name, Expr)>,
     pub(crate) columns: Vec<Name>,
 }
@@ -167,11 +166,13 @@ pub(crate) enum SetOperator {
 
 #[derive(Default)]
 pub(crate) struct Select {
+    /// The STATE_TTL hint: durations by table.
+    pub(crate) state_ttls: Options,
     pub(crate) distinct: bool,
     pub(crate) items: Vec<SelectItem>,
     pub(crate) from: Option<From>,
     pub(crate) filter: Option<Expr>,
-    pub(crate) group_by: Option<(Vec<Grouping>, Span)>,
+    pub(crate) group_by: Option<GroupBy>,
     pub(crate) having: Option<Expr>,
     pub(crate) windows: Vec<(Name, Window)>,
     pub(crate) qualify: Option<Expr>,
@@ -183,6 +184,13 @@ pub(crate) enum SelectItem {
     /// `*`, `table.*` or `row.*`.
     Star(Option<Path>, Span),
     Expr(Expr, Option<Name>),
+}
+
+pub(crate) struct GroupBy {
+    /// Whether a grouping set that is repeated counts once.
+    pub(crate) distinct: bool,
+    pub(crate) groupings: Vec<Grouping>,
+    pub(crate) span: Span,
 }
 
 pub(crate) enum Grouping {

@@ -210,9 +210,18 @@ impl Parser<'_> {
             ExprKind::Scalar(Box::new(self.parenthesized(Self::query)?))
         } else if self.at("(") {
             match <[Expr; 1]>::try_from(self.tuple(Self::expression)?) {
+                Ok([Expr { kind: ExprKind::Operator("-", mut times), .. }])
+                    if times.len() == 2 && self.at_interval_unit() =>
+                {
+                    times.push(self.one_unit()?);
+                    ExprKind::Operator("INTERVAL BETWEEN", times)
+                }
                 Ok([inner]) => return Ok(Expr { span: self.since(start), ..inner }),
                 Err(fields) => ExprKind::Operator("ROW", fields),
             }
+        } else if self.at_computed_interval() {
+            self.advance();
+            ExprKind::Operator("*", vec![self.nested(Self::primary)?, self.one_unit()?])
         } else if self.eat("CASE") {
             self.nested(Self::case)?
         } else if self.eat("EXISTS") {
@@ -229,6 +238,12 @@ impl Parser<'_> {
             return Err(self.expected("an expression"));
         };
         self.node(kind, start)
+    }
+
+    /// A unit of time, as an interval of that length.
+    fn one_unit(&mut self) -> Result<Expr> {
+        let (unit, _) = self.interval_units()?;
+        Ok(self.constant(unit.interval()))
     }
 
     fn case(&mut self) -> Result<ExprKind> {

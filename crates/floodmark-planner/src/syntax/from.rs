@@ -69,7 +69,7 @@ impl Parser<'_> {
         }
         table.alias = self.alias()?.or(table.alias);
         if let Source::Table(_, options) = &mut table.source {
-            options.extend(self.hints(true)?);
+            options.extend(self.hints("OPTIONS")?);
         }
         let start = self.here();
         if self.eat("MATCH_RECOGNIZE") {
@@ -114,7 +114,7 @@ impl Parser<'_> {
     pub(super) fn named_table(&mut self) -> Result<From> {
         let path = self.path()?;
         let span = path.span();
-        Ok(item(Source::Table(path, self.hints(true)?), span))
+        Ok(item(Source::Table(path, self.hints("OPTIONS")?), span))
     }
 
     fn table_function(&mut self) -> Result<From> {

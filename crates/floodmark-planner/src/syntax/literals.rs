@@ -5,6 +5,7 @@ use floodmark_expr::{DataType, Expr, MAX_PRECISION, Session, TypeKind, Value};
 use super::Parser;
 use super::ast::Name;
 use super::tokens::Kind;
+use crate::exprs::null;
 use crate::problems::{Result, invalid};
 
 /// A unit of an interval.
@@ -19,6 +20,10 @@ pub(super) struct Unit {
 impl Unit {
     const fn new(name: &'static str, in_months: bool, length: i64) -> Self {
         Self { name, in_months, length }
+    }
+
+    pub(super) fn interval(self) -> Expr {
+        Expr::literal(Value::Int(self.length), self.kind().into())
     }
 
     pub(super) fn kind(self) -> TypeKind {
@@ -46,7 +51,8 @@ impl Parser<'_> {
     /// A literal, if one comes next.
     pub(super) fn literal(&mut self) -> Result<Option<Expr>> {
         let typed = |parser: &Self, name| parser.at(name) && parser.ahead(1).kind == Kind::String;
-        let literal = match self.peek().kind {
+        let kind = self.peek().kind;
+        let literal = match kind {
             Kind::Number => number(&self.advance(), "")?,
             Kind::Symbol if self.at("-") && self.ahead(1).kind == Kind::Number => {
                 self.advance();
@@ -60,12 +66,19 @@ impl Parser<'_> {
                 let name = self.advance().text.to_uppercase();
                 date_or_time(&name, &self.advance())?
             }
-            Kind::Word if self.at("INTERVAL") && self.ahead(1).kind != Kind::Word => {
+            Kind::Word if self.eat("TIMESTAMP WITH LOCAL TIME ZONE") => {
+                date_or_time("TIMESTAMP_LTZ", &self.string()?)?
+            }
+            Kind::Word
+                if self.at("INTERVAL")
+                    && self.ahead(1).kind != Kind::Word
+                    && !self.at_computed_interval() =>
+            {
                 self.advance();
                 self.interval()?
             }
             _ => match self.eat_any(&["TRUE", "FALSE", "UNKNOWN", "NULL"]) {
-                Some("UNKNOWN") => crate::exprs::null(&DataType::BOOLEAN),
+                Some("UNKNOWN") => null(&DataType::BOOLEAN),
                 Some("NULL") => Expr::null(),
                 Some(truth) => Expr::boolean(truth == "TRUE"),
                 None => return Ok(None),
@@ -104,9 +117,23 @@ impl Parser<'_> {
         Err(invalid(self.since(start), format!("there is no interval {} TO {}", first.name, last.name)))
     }
 
+    /// Whether `INTERVAL (expression) unit` or `INTERVAL column unit` comes next.
+    pub(super) fn at_computed_interval(&self) -> bool {
+        let has_name = matches!(self.ahead(1).kind, Kind::Word | Kind::QuotedName);
+        self.at("INTERVAL") && (self.is_ahead(1, "(") || (has_name && self.unit_ahead(2).is_some()))
+    }
+
+    pub(super) fn at_interval_unit(&self) -> bool {
+        self.unit_ahead(0).is_some()
+    }
+
+    fn unit_ahead(&self, count: usize) -> Option<Unit> {
+        let mut units = RANGE_UNITS.into_iter().chain(OTHER_UNITS);
+        units.find(|unit| self.is_ahead(count, unit.name) || self.is_ahead(count, &format!("{}S", unit.name)))
+    }
+
     fn interval_unit(&mut self) -> Result<Unit> {
-        let mut units = RANGE_UNITS.iter().chain(&OTHER_UNITS);
-        let Some(unit) = units.find(|unit| self.at(unit.name) || self.at(&format!("{}S", unit.name))) else {
+        let Some(unit) = self.unit_ahead(0) else {
             return Err(self
                 .expected("a unit such as SECOND, MINUTE, HOUR or DAY")
                 .help("the unit goes after the quotes: INTERVAL '5' MINUTE"));
@@ -114,7 +141,7 @@ impl Parser<'_> {
         self.advance();
         // Precisions only limit the digits of the text.
         self.skip_parentheses();
-        Ok(*unit)
+        Ok(unit)
     }
 }
 

@@ -2,7 +2,8 @@
 
 use super::Parser;
 use super::ast::{
-    Alias, Body, Expr, ExprKind, Grouping, Name, Options, OrderKey, Query, Select, SelectItem, SetOperator,
+    Alias, Body, Expr, ExprKind, GroupBy, Grouping, Name, Options, OrderKey, Query, Select, SelectItem,
+    SetOperator,
 };
 use super::expression::row_fields;
 use super::tokens::{HINT_END, HINT_START, Kind};
@@ -135,14 +136,16 @@ impl Parser<'_> {
     }
 
     fn select(&mut self, span: Span) -> Result<Select> {
-        self.hints(false)?;
+        let state_ttls = self.hints("STATE_TTL")?;
         let distinct = self.eat_any(&["DISTINCT", "ALL"]) == Some("DISTINCT");
         let items = self.list(Self::select_item)?;
         let from = self.after("FROM", Self::joined_tables)?;
         let filter = self.after("WHERE", Self::expression)?;
         let group_start = self.here();
-        let group_by =
-            self.after("GROUP BY", |parser| Ok((parser.list(Self::grouping)?, parser.since(group_start))))?;
+        let group_by = self.after("GROUP BY", |parser| {
+            let distinct = parser.eat_any(&["DISTINCT", "ALL"]) == Some("DISTINCT");
+            Ok(GroupBy { distinct, groupings: parser.list(Self::grouping)?, span: parser.since(group_start) })
+        })?;
         let having = self.after("HAVING", Self::expression)?;
         let windows = self.list_after("WINDOW", |parser| {
             let name = parser.name()?;
@@ -150,7 +153,7 @@ impl Parser<'_> {
             Ok((name, parser.window()?))
         })?;
         let qualify = self.after("QUALIFY", Self::expression)?;
-        Ok(Select { distinct, items, from, filter, group_by, having, windows, qualify, span })
+        Ok(Select { state_ttls, distinct, items, from, filter, group_by, having, windows, qualify, span })
     }
 
     fn select_item(&mut self) -> Result<SelectItem> {
@@ -191,15 +194,15 @@ impl Parser<'_> {
         if self.eat("( )") { Ok(Vec::new()) } else { self.expression().map(row_fields) }
     }
 
-    /// Reads hints, and gives the options of the OPTIONS hint that a table may have.
-    pub(super) fn hints(&mut self, on_table: bool) -> Result<Options> {
+    /// Reads hints, and gives the pairs in the one that belongs here: OPTIONS or STATE_TTL.
+    pub(super) fn hints(&mut self, wanted: &str) -> Result<Options> {
         let mut options = Options::new();
         while self.eat(HINT_START) {
             self.list(|parser| {
                 let Name { text, span } = parser.name()?;
                 let hint = text.to_uppercase();
-                if hint == "OPTIONS" && on_table {
-                    options.extend(parser.options()?);
+                if hint == wanted {
+                    options.extend(parser.tuple(Self::hint_pair)?);
                     return Ok(());
                 }
                 parser.skip_parentheses();
@@ -208,7 +211,9 @@ impl Parser<'_> {
                     "OPTIONS" => {
                         parser.refuse(span, "an OPTIONS hint after SELECT", "put it after the table's name")
                     }
-                    "STATE_TTL" => parser.refuse(span, what, "SET 'table.exec.state.ttl' for the whole job"),
+                    "STATE_TTL" => {
+                        parser.refuse(span, "a STATE_TTL hint after a table", "put it after SELECT")
+                    }
                     "LOOKUP" => parser.remarks.push(Diagnostic::note(
                         span,
                         "the hint LOOKUP has no effect: a lookup table is read once, when the job starts",
@@ -226,5 +231,11 @@ impl Parser<'_> {
             self.expect(HINT_END)?;
         }
         Ok(options)
+    }
+
+    fn hint_pair(&mut self) -> Result<(Name, String)> {
+        let key = if self.at_name() { self.advance() } else { self.string()? };
+        self.expect("=")?;
+        Ok((key, self.string()?.text))
     }
 }

@@ -8,7 +8,7 @@ use crate::problems::{Problems, Result, all, unsupported};
 
 const NO_JAVA: &str = "floodmark runs no Java or Python; register functions from Rust";
 const NO_CATALOGS: &str = "declare tables with CREATE TABLE, in the script that uses them";
-const NO_CHANGES: &str = "write a new table with INSERT INTO or INSERT OVERWRITE";
+const NO_CHANGES: &str = "write a new table with INSERT INTO";
 const DECLARE_AGAIN: &str = "DROP it and declare it again";
 const REFERENCE: &str = "docs/sql.md lists the statements";
 
@@ -197,11 +197,15 @@ impl Parser<'_> {
     }
 
     fn target(&mut self) -> Result<Target> {
-        let overwrite = self.choose(&[("INTO", false), ("OVERWRITE", true)]);
-        let overwrite = overwrite.ok_or_else(|| self.expected("INTO or OVERWRITE"))?;
+        let start = self.here();
+        if self.eat("OVERWRITE") {
+            self.refuse(start, "INSERT OVERWRITE", "write to a new folder with INSERT INTO");
+        } else {
+            self.expect("INTO")?;
+        }
         self.eat("TABLE");
         let table = self.path()?;
-        let options = self.hints(true)?;
+        let options = self.hints("OPTIONS")?;
         let partition = self.after("PARTITION", |parser| {
             parser.tuple(|parser| {
                 let column = parser.name()?;
@@ -210,6 +214,6 @@ impl Parser<'_> {
             })
         })?;
         let columns = self.column_names()?;
-        Ok(Target { table, options, overwrite, partition: partition.unwrap_or_default(), columns })
+        Ok(Target { table, options, partition: partition.unwrap_or_default(), columns })
     }
 }

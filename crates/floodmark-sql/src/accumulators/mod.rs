@@ -160,15 +160,3 @@ pub(crate) fn describe_column(column: &Column) -> String {
 pub(crate) fn is_distinct_list(aggregate: &Aggregate) -> bool {
     aggregate.distinct && matches!(aggregate.function.as_str(), "LISTAGG" | "ARRAY_AGG")
 }
-
-/// COUNT(*), which tells an operator when retractions have emptied a group.
-pub(crate) fn count_of_rows() -> Aggregate {
-    Aggregate {
-        function: "COUNT".to_owned(),
-        arguments: Vec::new(),
-        constants: Vec::new(),
-        distinct: false,
-        filter: None,
-        data_type: floodmark_expr::DataType::BIGINT.not_null(),
-    }
-}

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use floodmark_expr::{Expr, Session};
 use floodmark_planner::Job;
-use floodmark_planner::plan::{JoinStrategy, Node, Plan, Table, TimeAttribute, WindowKind, Windowing};
+use floodmark_planner::plan::{
+    JoinStrategy, Node, Over, OverOrder, Plan, Rank, Table, TimeAttribute, WindowKind, Windowing,
+};
 use floodmark_time::EpochMillis;
 use floodmark_time::lifecycle::cleanup_time;
 
@@ -140,7 +142,7 @@ impl Search<'_> {
             Node::WindowAggregate { input, windowing, emit, .. } => {
                 ("its windows", Some((input, windowing)), emit.allowed_lateness_ms)
             }
-            Node::Rank { window: Some(window), .. } if window.time == TimeAttribute::Event => {
+            Node::Rank(Rank { window: Some(window), .. }) if window.time == TimeAttribute::Event => {
                 return self.judge(flows, "its windows", 0);
             }
             Node::Join(join) => match join.strategy {
@@ -151,7 +153,11 @@ impl Search<'_> {
             Node::Deduplicate { input, time_column, .. } if is_event_time(input, *time_column) => {
                 ("its deduplication", None, 0)
             }
-            Node::Over { input, time_column, .. } if is_event_time(input, *time_column) => ("OVER", None, 0),
+            Node::Over(Over { input, order: OverOrder::Time { column }, .. })
+                if is_event_time(input, *column) =>
+            {
+                ("OVER", None, 0)
+            }
             Node::TimeSort { input, time_column, .. } if is_event_time(input, *time_column) => {
                 ("ORDER BY", None, 0)
             }

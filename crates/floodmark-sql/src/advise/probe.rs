@@ -60,12 +60,7 @@ impl Probe {
             time_attribute: None,
         };
         let columns = projection.iter().map(column).collect();
-        Ok(Output {
-            plan: plan(Node::Calc { input, filter: None, projection }, columns),
-            sink: None,
-            overwrite: false,
-            span,
-        })
+        Ok(Output { plan: plan(Node::Calc { input, filter: None, projection }, columns), sink: None, span })
     }
 
     pub(super) fn take_advisor(&self) -> Advisor {

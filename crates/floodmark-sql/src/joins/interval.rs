@@ -12,7 +12,8 @@ use super::log::{RowId, RowLog};
 use super::matcher::Matcher;
 use super::{LEFT, RIGHT, other};
 use crate::RowKind;
-use crate::row_operator::{Arrival, Environment, Late, RowOperator, State, Timers, Turn};
+use crate::row_operator::{Arrival, Environment, Late, RowOperator, State, Turn, keeps_state};
+use crate::timers::Timers;
 
 /// When the rows of one side go.
 struct Retention {
@@ -84,15 +85,7 @@ impl IntervalJoin {
 }
 
 impl RowOperator for IntervalJoin {
-    type State = Self;
-
-    fn state(&self) -> &Self {
-        self
-    }
-
-    fn state_mut(&mut self) -> &mut Self {
-        self
-    }
+    keeps_state!(Self);
 
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, turn: &mut Turn<'_>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The join in which any two rows with the same key meet, however far apart they arrive.
 
-use floodmark_planner::plan::{Changelog, Join};
+use floodmark_planner::plan::Join;
 use floodmark_runtime::{Result, StateWriter};
 use floodmark_time::EpochMillis;
 use xxhash_rust::xxh3::xxh3_64;
@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::log::RowId;
 use super::matcher::Matcher;
 use super::{LEFT, RIGHT, other};
-use crate::row_operator::{Arrival, Environment, Lifetimes, RowOperator, State, Turn};
+use crate::row_operator::{Arrival, Environment, Lifetimes, RowOperator, State, Turn, keeps_state};
 
 pub(super) struct RegularJoin {
     matcher: Matcher,
@@ -22,8 +22,8 @@ impl RegularJoin {
     pub(super) fn new(join: &Join, environment: &Environment) -> Result<Self> {
         Ok(Self {
             matcher: Matcher::new(join, environment)?,
-            lifetimes: [LEFT, RIGHT].map(|_| Lifetimes::new(environment.ttl_ms)),
-            retracts: [&join.left, &join.right].map(|input| input.changelog != Changelog::Append),
+            lifetimes: join.ttl_hints_ms.map(|hint_ms| Lifetimes::new(environment.hinted_ttl_ms(hint_ms))),
+            retracts: [&join.left, &join.right].map(|input| input.is_updating()),
             found: Vec::new(),
         })
     }
@@ -52,15 +52,7 @@ impl RegularJoin {
 }
 
 impl RowOperator for RegularJoin {
-    type State = Self;
-
-    fn state(&self) -> &Self {
-        self
-    }
-
-    fn state_mut(&mut self) -> &mut Self {
-        self
-    }
+    keeps_state!(Self);
 
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, turn: &mut Turn<'_>) -> Result<()> {

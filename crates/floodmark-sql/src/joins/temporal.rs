@@ -12,7 +12,8 @@ use super::matcher::Matcher;
 use super::{LEFT, RIGHT};
 use crate::RowKind;
 use crate::row_operator::{
-    Arrival, Environment, KeyValue, KeyedState, Late, RowBytes, RowOperator, SmallSet, Turn, order_by_key,
+    Arrival, Environment, KeyValue, KeyedState, Late, RowBytes, RowOperator, SmallSet, Turn, keeps_state,
+    order_by_key,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -81,15 +82,7 @@ impl TemporalJoin {
 }
 
 impl RowOperator for TemporalJoin {
-    type State = KeyedState<History>;
-
-    fn state(&self) -> &Self::State {
-        &self.state
-    }
-
-    fn state_mut(&mut self) -> &mut Self::State {
-        &mut self.state
-    }
+    keeps_state!(state: KeyedState<History>);
 
     fn on_row(&mut self, row: Arrival<'_>, turn: &mut Turn<'_>) -> Result<()> {
         let (time, kind) = (row.time(), row.kind());

@@ -9,7 +9,9 @@ use super::log::RowId;
 use super::matcher::Matcher;
 use super::{LEFT, RIGHT};
 use crate::RowKind;
-use crate::row_operator::{Arrival, Environment, KeyValue, KeyedState, Late, RowBytes, RowOperator, Turn};
+use crate::row_operator::{
+    Arrival, Environment, KeyValue, KeyedState, Late, RowBytes, RowOperator, Turn, keeps_state,
+};
 
 /// Each side's rows of one key in one window.
 #[derive(Default, Serialize, Deserialize)]
@@ -33,15 +35,7 @@ impl WindowJoin {
 }
 
 impl RowOperator for WindowJoin {
-    type State = KeyedState<Sides>;
-
-    fn state(&self) -> &Self::State {
-        &self.state
-    }
-
-    fn state_mut(&mut self) -> &mut Self::State {
-        &mut self.state
-    }
+    keeps_state!(state: KeyedState<Sides>);
 
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, turn: &mut Turn<'_>) -> Result<()> {

@@ -5,7 +5,7 @@ mod search;
 mod values;
 
 use floodmark_expr::{Evaluator, Value, build_array};
-use floodmark_planner::plan::MatchRecognize;
+use floodmark_planner::plan::{MatchRecognize, PatternElement};
 use floodmark_runtime::Result;
 
 use self::search::{Pattern, Search};
@@ -14,14 +14,14 @@ use crate::encoding::{EncodedRows, RowDecoder};
 use crate::keys::SmallBytes;
 use crate::row_operator::{
     Arrival, BATCH_ROWS, Blueprint, Cause, Environment, KeyedState, Late, Reading, RowBytes, RowOperator,
-    Turn,
+    Turn, keeps_state,
 };
 
 pub(crate) fn blueprint(plan: &MatchRecognize, environment: &Environment) -> Result<Blueprint> {
     let input = plan.input.clone();
     let reading =
         Reading::by_keys(&plan.partition_by).timed_by(&input, plan.time_column).ordered_by(&plan.then_by);
-    let describe = |element: &floodmark_planner::plan::PatternElement| {
+    let describe = |element: &PatternElement| {
         format!(
             " {}{{{},{}}}",
             element.name,
@@ -76,7 +76,7 @@ impl Matches {
         for measure in &self.measures {
             columns.push(measure.evaluate(values.batch())?);
         }
-        turn.emit(Rows::new(columns, len)?, self.causes.iter().copied());
+        turn.emit(Rows::new(columns, len)?, &self.causes)?;
         self.keys.clear();
         self.causes.clear();
         Ok(())
@@ -93,15 +93,7 @@ struct Recognizer {
 }
 
 impl RowOperator for Recognizer {
-    type State = KeyedState<Search, Waiting>;
-
-    fn state(&self) -> &Self::State {
-        &self.state
-    }
-
-    fn state_mut(&mut self) -> &mut Self::State {
-        &mut self.state
-    }
+    keeps_state!(state: KeyedState<Search, Waiting>);
 
     fn on_row(&mut self, row: Arrival<'_>, turn: &mut Turn<'_>) -> Result<()> {
         if row.time() <= turn.watermark {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::RowKind;
 use crate::row_operator::{
     Arrival, Blueprint, Environment, KeyValue, KeyedState, Late, Reading, Results, RowBytes, RowOperator,
-    Turn,
+    Turn, keeps_state,
 };
 
 /// Which of a key's rows is kept.
@@ -19,7 +19,7 @@ enum Keep {
     FirstToArrive,
     /// It is emitted when the watermark says that no earlier one will come.
     Earliest,
-    /// A retraction deletes the key.
+    /// A `-D` deletes the key.
     LastToArrive,
     Latest,
 }
@@ -94,15 +94,7 @@ struct Deduplicate {
 }
 
 impl RowOperator for Deduplicate {
-    type State = KeyedState<Kept>;
-
-    fn state(&self) -> &Self::State {
-        &self.state
-    }
-
-    fn state_mut(&mut self) -> &mut Self::State {
-        &mut self.state
-    }
+    keeps_state!(state: KeyedState<Kept>);
 
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, turn: &mut Turn<'_>) -> Result<()> {
@@ -110,6 +102,10 @@ impl RowOperator for Deduplicate {
         let (time, bytes, cause) = (row.time(), row.bytes(), row.cause());
         if *keep == Keep::Earliest && time < turn.watermark {
             turn.late = Some(Late::Dropped);
+            return Ok(());
+        }
+        // The row that follows replaces whatever the key has by then.
+        if row.kind() == RowKind::UpdateBefore {
             return Ok(());
         }
         let slot = state.slot(row.key());

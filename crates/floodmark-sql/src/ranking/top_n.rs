@@ -1,22 +1,18 @@
 //! Top-N: kept up to date row by row, or emitted once when a window or the input ends.
 
-use floodmark_planner::plan::{Changelog, Node, Plan};
-use floodmark_runtime::{Result, bail};
+use floodmark_planner::plan::{Column, Rank};
+use floodmark_runtime::Result;
 
 use super::leaders::{Leaders, Ranked, Rules};
 use crate::RowKind::{self, Delete, Insert, UpdateAfter, UpdateBefore};
 use crate::encoding::encode_bigint;
 use crate::row_operator::{
     Arrival, Blueprint, Cause, Environment, KeyValue, KeyedState, Late, Reading, Results, RowOperator,
-    SmallSet, Turn,
+    SmallSet, Turn, keeps_state,
 };
 
-pub(crate) fn blueprint(plan: &Plan, environment: &Environment) -> Result<Blueprint> {
-    let Node::Rank { input, partition_by, order_by, range: (first, last), with_row_number, window, at_end } =
-        &plan.node
-    else {
-        bail!(Internal, "the node is not a Rank")
-    };
+pub(crate) fn blueprint(rank: &Rank, columns: &[Column], environment: &Environment) -> Result<Blueprint> {
+    let Rank { input, partition_by, order_by, range: (first, last), with_row_number, window, at_end } = rank;
     let mut reading = Reading::by_keys(partition_by).ordered_by(order_by);
     if let Some(window) = window {
         reading = reading.windowed(window, environment)?;
@@ -26,13 +22,13 @@ pub(crate) fn blueprint(plan: &Plan, environment: &Environment) -> Result<Bluepr
         matches!(order_by[..], [key] if key.descending && input.columns[key.column].time_attribute.is_some());
     let rules = Rules {
         limit: usize::try_from(*last).unwrap_or(usize::MAX),
-        retracts: input.changelog != Changelog::Append,
+        retracts: input.is_updating(),
         // That is window deduplication which keeps the last row.
         latest_wins_ties: window.is_some() && *last == 1 && by_latest_time,
     };
     let (skipped, is_numbered) =
         (usize::try_from(first.saturating_sub(1)).unwrap_or(usize::MAX), *with_row_number);
-    let (columns, ttl_ms) = (plan.columns.clone(), environment.ttl_ms.filter(|_| !emits_once));
+    let (columns, ttl_ms) = (columns.to_vec(), environment.ttl_ms.filter(|_| !emits_once));
     let name = match (window, at_end) {
         (Some(_), _) => "Window Top-N",
         (None, true) => "Sort",
@@ -100,15 +96,7 @@ struct TopN {
 }
 
 impl RowOperator for TopN {
-    type State = KeyedState<Leaders>;
-
-    fn state(&self) -> &Self::State {
-        &self.state
-    }
-
-    fn state_mut(&mut self) -> &mut Self::State {
-        &mut self.state
-    }
+    keeps_state!(state: KeyedState<Leaders>);
 
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, turn: &mut Turn<'_>) -> Result<()> {

@@ -74,6 +74,10 @@ impl Reading {
         matches!(self.timing, Timing::Processing)
     }
 
+    pub(super) fn is_windowed(&self) -> bool {
+        matches!(self.timing, Timing::Window { .. })
+    }
+
     pub(super) fn can_be_late(&self) -> bool {
         matches!(self.timing, Timing::Event { .. } | Timing::Window { .. })
     }

@@ -4,17 +4,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use floodmark_runtime::monitor::Pending;
-use floodmark_runtime::{Clock, Event, Input, KeyGroup, Operator, Output, Result, StateWriter, bail};
+use floodmark_runtime::{Clock, Event, Input, KeyGroup, Operator, Output, PassOn, Result, StateWriter, bail};
 use floodmark_time::{EpochMillis, MAX_WATERMARK};
 
 use super::arrivals::Arrivals;
-use super::{Late, Reading, RowOperator, State, Turn};
+use super::{Firings, Late, Reading, RowOperator, State, Turn};
 use crate::Rows;
 use crate::dropped::LateRows;
 
 pub(super) struct Driver<O> {
     operator: O,
     inputs: Vec<(Reading, LateRows)>,
+    firings: Firings,
     clock: Arc<dyn Clock>,
     is_processing_time: bool,
     /// These give the size of a typical row.
@@ -23,9 +24,14 @@ pub(super) struct Driver<O> {
 }
 
 impl<O: RowOperator> Driver<O> {
-    pub(super) fn new(operator: O, inputs: Vec<(Reading, LateRows)>, clock: Arc<dyn Clock>) -> Self {
+    pub(super) fn new(
+        operator: O,
+        inputs: Vec<(Reading, LateRows)>,
+        firings: Firings,
+        clock: Arc<dyn Clock>,
+    ) -> Self {
         let is_processing_time = inputs.iter().any(|(reading, _)| reading.is_processing_time());
-        Self { operator, inputs, clock, is_processing_time, rows_seen: 0, bytes_seen: 0 }
+        Self { operator, inputs, firings, clock, is_processing_time, rows_seen: 0, bytes_seen: 0 }
     }
 
     fn read(&mut self, index: usize, input: &mut Input<'_>) -> Result<Option<Arrivals>> {
@@ -45,7 +51,7 @@ impl<O: RowOperator> Driver<O> {
         turn: &mut Turn<'_>,
     ) -> Result<()> {
         let (reading, late_rows) = &mut self.inputs[input];
-        let is_tracing = turn.output.reporter.is_tracing() && reading.can_be_late();
+        let is_tracing = turn.is_tracing && reading.can_be_late();
         for row in rows {
             self.operator.on_row(batch.get(row), turn)?;
             let verdict = match turn.late.take() {
@@ -79,19 +85,35 @@ impl<O: RowOperator> Driver<O> {
     #[inline]
     fn advance(&mut self, watermark: EpochMillis, turn: &mut Turn<'_>) -> Result<()> {
         turn.watermark = watermark;
-        match self.operator.state().next_timer() {
-            Some(time) if time <= watermark => self.operator.on_timers(turn),
-            _ => Ok(()),
+        if self.operator.state().next_timer().is_none_or(|time| time > watermark) {
+            return Ok(());
         }
+        let fired_before = turn.fired().len();
+        self.operator.on_timers(turn)?;
+        if turn.is_tracing {
+            for (time, key) in turn.fired().skip(fired_before) {
+                turn.output.reporter.trace(None, watermark, &self.firings.describe(time, key)?)?;
+            }
+        }
+        Ok(())
     }
 }
 
 impl<O: RowOperator> Operator for Driver<O> {
-    fn process(&mut self, mut input: Input<'_>, output: &mut Output) -> Result<()> {
+    fn process(&mut self, input: Input<'_>, output: &mut Output) -> Result<()> {
+        self.process_in_parts(input, output, &mut |_| Ok(()))
+    }
+
+    fn process_in_parts(
+        &mut self,
+        mut input: Input<'_>,
+        output: &mut Output,
+        pass_on: PassOn<'_>,
+    ) -> Result<()> {
         let batches =
             (0..self.inputs.len()).map(|index| self.read(index, &mut input)).collect::<Result<Vec<_>>>()?;
         self.operator.state_mut().expire(input.now);
-        let mut turn = Turn::new(output, input.watermark, input.now, self.is_processing_time);
+        let mut turn = Turn::new(output, pass_on, &input, &batches, self.is_processing_time);
         for event in input.events {
             match event {
                 Event::Rows { input, rows } => {

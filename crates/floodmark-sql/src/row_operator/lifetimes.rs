@@ -2,7 +2,7 @@
 
 use floodmark_time::EpochMillis;
 
-use super::Timers;
+use crate::timers::Timers;
 
 #[derive(Clone, Copy, Default)]
 struct Lifetime {

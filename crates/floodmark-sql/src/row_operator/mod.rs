@@ -8,19 +8,18 @@ mod driver;
 mod lifetimes;
 mod small_set;
 mod state;
-mod timers;
+mod trace;
 mod turn;
 
 use std::sync::Arc;
 
-use floodmark_planner::plan::{Changelog, Plan};
+use floodmark_planner::plan::Plan;
 use floodmark_runtime::{Clock, Operator, OperatorSpec, Result, Stream};
 
 pub(crate) use arrivals::{Arrival, Reading, RowBytes, rows_without_nulls};
 pub(crate) use lifetimes::Lifetimes;
 pub(crate) use small_set::{SmallSet, order_by_key};
 pub(crate) use state::{KeyValue, KeyedState, State, write_record};
-pub(crate) use timers::Timers;
 pub(crate) use turn::{BATCH_ROWS, Cause, Late, Results, Turn};
 
 use crate::accumulators::{Functions, describe_column};
@@ -28,10 +27,12 @@ use crate::builder::Builder;
 use crate::dropped::LateRows;
 use crate::state::state_name;
 use driver::Driver;
+use trace::Firings;
 
 /// The version of these operators' snapshots, which is part of the name of their state.
 const STATE_VERSION: u32 = 1;
 
+/// A state machine over single rows and timers.
 pub(crate) trait RowOperator: 'static {
     type State: State;
 
@@ -50,12 +51,46 @@ pub(crate) trait RowOperator: 'static {
     fn flush(&mut self, turn: &mut Turn<'_>) -> Result<()>;
 }
 
+/// Tells where a [`RowOperator`] has its state: in a field, or in itself.
+macro_rules! keeps_state {
+    (Self) => {
+        type State = Self;
+
+        fn state(&self) -> &Self {
+            self
+        }
+
+        fn state_mut(&mut self) -> &mut Self {
+            self
+        }
+    };
+    ($field:ident: $state:ty) => {
+        type State = $state;
+
+        fn state(&self) -> &$state {
+            &self.$field
+        }
+
+        fn state_mut(&mut self) -> &mut $state {
+            &mut self.$field
+        }
+    };
+}
+pub(crate) use keeps_state;
+
 /// What operators depend on besides their plan.
 #[derive(Clone)]
 pub(crate) struct Environment {
     pub(crate) functions: Functions,
     /// `table.exec.state.ttl`.
     pub(crate) ttl_ms: Option<i64>,
+}
+
+impl Environment {
+    /// The time to live of state that may have a STATE_TTL hint, in which 0 means for ever.
+    pub(crate) fn hinted_ttl_ms(&self, hint_ms: Option<i64>) -> Option<i64> {
+        hint_ms.or(self.ttl_ms).filter(|&ttl_ms| ttl_ms > 0)
+    }
 }
 
 type Factory = dyn Fn(Vec<(Reading, LateRows)>, Arc<dyn Clock>) -> Result<Box<dyn Operator>> + Send + Sync;
@@ -82,8 +117,10 @@ impl Blueprint {
         let described: Vec<_> = inputs.iter().map(|(plan, reading)| describe_input(plan, reading)).collect();
         let details = format!("{}, layout {STATE_VERSION}", described.join(" and ")) + details;
         let state_name = state_name(name, &inputs[0].0.columns, &inputs[0].1.keys, &details);
-        let factory: Box<Factory> =
-            Box::new(move |inputs, clock| Ok(Box::new(Driver::new(create()?, inputs, clock))));
+        let firings = Firings::new(&inputs[0].0.columns, &inputs[0].1);
+        let factory: Box<Factory> = Box::new(move |inputs, clock| {
+            Ok(Box::new(Driver::new(create()?, inputs, firings.clone(), clock)))
+        });
         Ok(Self { name, state_name, inputs, watermark_delay_ms: 0, factory })
     }
 
@@ -115,7 +152,7 @@ fn describe_input(plan: &Plan, reading: &Reading) -> String {
         |(index, column)| describe_column(column) + if reading.keys.contains(&index) { " KEY" } else { "" };
     let columns: Vec<_> = plan.columns.iter().enumerate().map(describe).collect();
     let mut text = format!("rows of ({})", columns.join(", "));
-    if plan.changelog != Changelog::Append {
+    if plan.is_updating() {
         text += " with retractions";
     }
     for key in &reading.order_by {

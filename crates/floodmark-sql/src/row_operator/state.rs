@@ -5,9 +5,10 @@ use floodmark_time::EpochMillis;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Lifetimes, Timers};
+use super::Lifetimes;
 use crate::keys::KeyTable;
 use crate::state::{group_of, read, write};
+use crate::timers::Timers;
 
 /// What the driver needs of an operator's state.
 pub(crate) trait State {

@@ -1,10 +1,14 @@
 //! One call of an operator: the time, and where results and late rows go.
 
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray};
 use floodmark_expr::Evaluator;
 use floodmark_planner::plan::Column;
-use floodmark_runtime::{Output, Result};
+use floodmark_runtime::{Input, Output, PassOn, Result};
 use floodmark_time::EpochMillis;
 
+use super::arrivals::Arrivals;
 use crate::encoding::{EncodedRows, RowDecoder};
 use crate::{RowKind, Rows};
 
@@ -36,8 +40,11 @@ pub(crate) struct Turn<'a> {
     /// The processing time.
     pub(crate) now: EpochMillis,
     pub(super) output: &'a mut Output,
+    pass_on: PassOn<'a>,
     /// For the operator to set, if the row that it is handling is late.
     pub(crate) late: Option<Late>,
+    pub(super) is_tracing: bool,
+    inputs: &'a [Option<Arrivals>],
     is_processing_time: bool,
     /// The watermark and timestamp of each timer that is a cause, and its key.
     timers: Vec<(EpochMillis, EpochMillis)>,
@@ -47,30 +54,49 @@ pub(crate) struct Turn<'a> {
 impl<'a> Turn<'a> {
     pub(super) fn new(
         output: &'a mut Output,
-        watermark: EpochMillis,
-        now: EpochMillis,
+        pass_on: PassOn<'a>,
+        input: &Input<'_>,
+        inputs: &'a [Option<Arrivals>],
         is_processing_time: bool,
     ) -> Self {
-        let watermark = if is_processing_time { now.saturating_sub(1) } else { watermark };
+        let now = input.now;
+        let watermark = if is_processing_time { now.saturating_sub(1) } else { input.watermark };
         let (timers, timer_keys) = Default::default();
-        Self { watermark, now, output, late: None, is_processing_time, timers, timer_keys }
+        let is_tracing = output.reporter.is_tracing();
+        Self {
+            watermark,
+            now,
+            output,
+            pass_on,
+            late: None,
+            is_tracing,
+            inputs,
+            is_processing_time,
+            timers,
+            timer_keys,
+        }
     }
 
     /// The cause of what a key's timer emits.
     #[inline]
     pub(crate) fn timer(&mut self, time: EpochMillis, key: &[u8]) -> Cause {
-        if self.is_processing_time || !self.output.needs_causes(0) {
-            return Cause::Clock;
+        let is_placed = !self.is_processing_time && self.output.needs_causes(0);
+        if is_placed || self.is_tracing {
+            self.timers.push((self.watermark, time));
+            self.timer_keys.push(key);
         }
-        self.timers.push((self.watermark, time));
-        self.timer_keys.push(key);
-        Cause::Timer { index: self.timers.len() as u32 - 1 }
+        if is_placed { Cause::Timer { index: self.timers.len() as u32 - 1 } } else { Cause::Clock }
+    }
+
+    /// The time and key of each timer so far, if it is needed as a cause or for the trace.
+    pub(super) fn fired(&self) -> impl ExactSizeIterator<Item = (EpochMillis, &[u8])> {
+        self.timers.iter().map(|&(_, time)| time).zip(self.timer_keys.iter())
     }
 
     /// Passes rows on, each with its cause.
-    pub(crate) fn emit(&mut self, rows: Rows, causes: impl IntoIterator<Item = Cause>) {
+    pub(crate) fn emit(&mut self, rows: Rows, causes: &[Cause]) -> Result<()> {
         if self.output.needs_causes(0) {
-            causes.into_iter().for_each(|cause| match cause {
+            causes.iter().for_each(|cause| match *cause {
                 Cause::Row { input, row } => self.output.caused_by_row(0, input.into(), row as usize),
                 Cause::Timer { index } => {
                     let (watermark, time) = self.timers[index as usize];
@@ -79,7 +105,23 @@ impl<'a> Turn<'a> {
                 Cause::Clock => self.output.caused_by_clock(0),
             });
         }
-        self.output.emit(0, rows);
+        let records = self.source_records(&rows, causes);
+        self.output.emit(0, rows.with_records(records));
+        (self.pass_on)(self.output)
+    }
+
+    /// A result that an arriving row adds keeps that row's source record, as it keeps its position.
+    fn source_records(&self, results: &Rows, causes: &[Cause]) -> Option<ArrayRef> {
+        let of_input = |input: usize| Some(self.inputs[input].as_ref()?.rows.records()?.as_binary::<i32>());
+        (0..self.inputs.len()).find_map(of_input)?;
+        let record = |(result, cause): (usize, &Cause)| match *cause {
+            Cause::Row { input, row } if results.kind(result).is_addition() => {
+                let records = of_input(input.into()).filter(|records| records.is_valid(row as usize))?;
+                Some(records.value(row as usize))
+            }
+            _ => None,
+        };
+        Some(Arc::new(causes.iter().enumerate().map(record).collect::<BinaryArray>()))
     }
 }
 
@@ -126,9 +168,10 @@ impl Results {
         match &self.filter {
             Some(filter) => {
                 let keep = filter.matches(rows.batch())?;
-                turn.emit(rows.filter(&keep)?, keep.values().set_indices().map(|row| self.causes[row]));
+                let causes: Vec<_> = keep.values().set_indices().map(|row| self.causes[row]).collect();
+                turn.emit(rows.filter(&keep)?, &causes)?;
             }
-            None => turn.emit(rows, self.causes.iter().copied()),
+            None => turn.emit(rows, &self.causes)?,
         }
         self.rows.clear();
         self.causes.clear();

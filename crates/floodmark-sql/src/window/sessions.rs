@@ -12,7 +12,7 @@ use super::results::{Cause, Results};
 use crate::accumulators::Step;
 use crate::encoding::EncodedRows;
 use crate::keys::{KeyTable, Slots};
-use crate::timers::SlotTimers;
+use crate::timers::Timers;
 
 /// How many of the next timers are searched for the window that waits.
 const SEARCHED_TIMERS: usize = 1024;
@@ -69,7 +69,7 @@ pub(super) struct Sessions {
     keys: KeyTable<KeySessions>,
     /// Keys that may have no sessions.
     vacated: Vec<u32>,
-    timers: SlotTimers,
+    timers: Timers<u32>,
     len: usize,
 }
 
@@ -181,7 +181,7 @@ impl WindowState for Sessions {
 
     #[inline]
     fn due(&self) -> i64 {
-        self.timers.lower_bound().unwrap_or(MAX_WATERMARK)
+        self.timers.next().unwrap_or(MAX_WATERMARK)
     }
 
     fn fire_next(&mut self, from: i64, to: i64, cause: Cause, results: &mut Results) -> bool {
@@ -192,21 +192,23 @@ impl WindowState for Sessions {
                 entries.filter(|entry| entry.latest.is_some() & entry.timer.is_some()).count(),
             );
         };
-        let Some((time, key)) = self.timers.pop_due(to, warm) else { return false };
-        if self.keys[key].timer.take_if(|timer| *timer == time).is_none() {
-            return true;
+        let Some((time, keys)) = self.timers.pop_ahead(to, warm) else { return false };
+        for key in keys {
+            if self.keys[key].timer.take_if(|timer| *timer == time).is_none() {
+                continue;
+            }
+            let unfired = self.keys[key].ending_from(from.saturating_add(2));
+            for session in unfired.take_while(|session| fire_time(session.window.end) <= to) {
+                results.emit(self.keys.key(key), session.window, session.slot, cause);
+            }
+            let is_closed = |session: &Session| cleanup_time(session.window.end, self.lateness_ms) <= to;
+            while let Some(closed) = self.keys[key].first_ending_from(i64::MIN).filter(is_closed) {
+                self.keys[key].remove(closed.window.end);
+                self.len -= 1;
+                results.release(closed.slot);
+            }
+            self.set_timer(key, to);
         }
-        let unfired = self.keys[key].ending_from(from.saturating_add(2));
-        for session in unfired.take_while(|session| fire_time(session.window.end) <= to) {
-            results.emit(self.keys.key(key), session.window, session.slot, cause);
-        }
-        let is_closed = |session: &Session| cleanup_time(session.window.end, self.lateness_ms) <= to;
-        while let Some(closed) = self.keys[key].first_ending_from(i64::MIN).filter(is_closed) {
-            self.keys[key].remove(closed.window.end);
-            self.len -= 1;
-            results.release(closed.slot);
-        }
-        self.set_timer(key, to);
         true
     }
 
@@ -216,9 +218,9 @@ impl WindowState for Sessions {
     }
 
     fn next_window(&self, watermark: i64) -> Option<(Window, usize)> {
-        let unfired = |key| self.keys[key].first_ending_from(watermark.saturating_add(2));
+        let unfired = |(_, &key)| self.keys[key].first_ending_from(watermark.saturating_add(2));
         let windows =
-            self.timers.slots().take(SEARCHED_TIMERS).filter_map(unfired).map(|session| session.window);
+            self.timers.iter().take(SEARCHED_TIMERS).filter_map(unfired).map(|session| session.window);
         Some((windows.min()?, self.len))
     }
 

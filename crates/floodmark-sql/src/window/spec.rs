@@ -3,7 +3,7 @@
 use arrow::buffer::ScalarBuffer;
 use floodmark_expr::{DataType, Expr, TimeZone, Value};
 use floodmark_planner::plan::{
-    Column, Emit, Node, Plan, TimeAttribute, WindowKind, WindowProperty, Windowing,
+    Aggregate, Column, Emit, Node, Plan, TimeAttribute, WindowKind, WindowProperty, Windowing,
 };
 use floodmark_runtime::{Result, bail};
 
@@ -111,7 +111,7 @@ impl Spec {
         let usage = Usage { retracts: query.input.is_updating(), emits_once: !revises };
         let counts_rows = usage.retracts || revises;
         let mut aggregates: Vec<_> =
-            query.aggregates.iter().cloned().chain(counts_rows.then(accumulators::count_of_rows)).collect();
+            query.aggregates.iter().cloned().chain(counts_rows.then(Aggregate::count_of_rows)).collect();
         let two_phase_kind = two_phase_kind(query).filter(|_| !counts_rows && clock_delay_ms.is_none());
         let has_rounds = two_phase_kind.is_some_and(|kind| !matches!(kind, WindowKind::Session { .. }))
             && aggregates.iter().any(accumulators::is_distinct_list);

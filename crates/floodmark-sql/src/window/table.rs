@@ -11,7 +11,7 @@ use floodmark_runtime::{
 
 use super::slicing::{Shape, Slicing};
 use super::{Query, RowTime, build_aggregate, checked_shape, show_kind};
-use crate::accumulators::{PACKED_ROWS, count_of_rows};
+use crate::accumulators::PACKED_ROWS;
 use crate::builder::Builder;
 use crate::encoding::RowDecoder;
 use crate::window_clock::{WindowClock, timestamps};
@@ -99,7 +99,7 @@ fn build_sessions(
         function: PACKED_ROWS.to_owned(),
         arguments,
         data_type: DataType::BYTES,
-        ..count_of_rows()
+        ..Aggregate::count_of_rows()
     };
     let properties = PROPERTIES.into_iter().zip(added).collect();
     let query = Query {

@@ -16,12 +16,19 @@ use tempfile::TempDir;
 pub(crate) type Row = Vec<Value>;
 
 #[derive(Clone, Default)]
-struct Collector(Arc<Mutex<Vec<(RowKind, Row)>>>);
+struct Collector {
+    changes: Arc<Mutex<Vec<(RowKind, Row)>>>,
+    upsert_key: Option<Vec<usize>>,
+}
 
 impl Host for Collector {
     fn results(&mut self, graph: &mut Graph, stream: Stream, _: ResultInfo) -> Result<()> {
         graph.sink("results", stream, Arc::new(self.clone()));
         Ok(())
+    }
+
+    fn upsert_key(&self) -> Option<Vec<usize>> {
+        self.upsert_key.clone()
     }
 }
 
@@ -35,7 +42,7 @@ impl SinkWriter for Collector {
     fn write(&mut self, batch: AnyBatch) -> Result<()> {
         let rows: Rows = batch.downcast()?;
         let values = |row| rows.columns().iter().map(|column| Value::from_array(column, row)).collect();
-        self.0.lock().extend((0..rows.len()).map(|row| (rows.kind(row), values(row))));
+        self.changes.lock().extend((0..rows.len()).map(|row| (rows.kind(row), values(row))));
         Ok(())
     }
 }
@@ -73,6 +80,12 @@ impl Workspace {
         Self { folder, results, store, clock, counts, notes, state_bytes: 0 }
     }
 
+    /// Takes the results as upserts, by their first column.
+    pub(crate) fn upserting(mut self) -> Self {
+        self.results.upsert_key = Some(vec![0]);
+        self
+    }
+
     /// Runs a script of one job, going on from the checkpoint of any earlier run.
     pub(crate) fn run(&mut self, script: &str) -> Result<Outcome> {
         let script = script.replace("$INPUT", &self.folder.path().to_string_lossy());
@@ -105,14 +118,17 @@ impl Workspace {
 
     /// The changes so far.
     pub(crate) fn changes(&self) -> Vec<(RowKind, Row)> {
-        self.results.0.lock().clone()
+        self.results.changes.lock().clone()
     }
 
     /// The table that the changes so far add up to, sorted.
     pub(crate) fn table(&self) -> Vec<Row> {
         let mut table = Vec::new();
         for (kind, row) in self.changes() {
-            if kind.is_addition() {
+            if self.results.upsert_key.is_some() {
+                table.retain(|other: &Row| other[0] != row[0]);
+                table.extend(kind.is_addition().then_some(row));
+            } else if kind.is_addition() {
                 table.push(row);
             } else {
                 let index = table.iter().position(|other| *other == row);

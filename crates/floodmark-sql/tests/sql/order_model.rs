@@ -1,4 +1,4 @@
-//! Ranking, deduplication, OVER and patterns against plain models of the time contract.
+//! Ranking, deduplication, upserts, OVER and patterns against plain models of the time contract.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -160,5 +160,41 @@ fn a_pattern_finds_each_dip_that_ends_in_time() {
             millis(within)
         );
         streams.check(&query, expected, late);
+    }
+}
+
+#[test]
+fn over_in_another_order_than_time_follows_rows_that_come_and_go() {
+    for seed in 0..SEEDS {
+        let mut streams = Streams::new(seed);
+        let standing = by_key(streams.a.clone(), |record| (record.key, record.time % 5));
+        let standing: Vec<_> = standing.iter().filter_map(|records| records.last()).collect();
+        let result = |record: &&Record| {
+            let frame =
+                standing.iter().filter(|other| other.key == record.key && other.value <= record.value);
+            row([Some(record.id), Some(frame.map(|other| other.id).sum())])
+        };
+        let query = "SELECT id, SUM(id) OVER (PARTITION BY k ORDER BY v)
+            FROM (SELECT * FROM a QUALIFY ROW_NUMBER() OVER (PARTITION BY k, t % 5 ORDER BY id DESC) = 1)";
+        streams.check(query, standing.iter().map(result).collect(), 0);
+    }
+}
+
+#[test]
+fn upserts_leave_each_key_the_latest_of_its_rows_that_still_stand() {
+    for seed in 0..SEEDS {
+        let mut streams = Streams::new(seed);
+        // Several keys can have the same `v` at once, and each moves on to another.
+        let standing = by_key(streams.a.clone(), |record| record.key)
+            .into_iter()
+            .filter_map(|records| records.last().copied());
+        let latest = by_key(standing, |record| record.value)
+            .into_iter()
+            .filter_map(|records| records.into_iter().max_by_key(|record| record.id));
+        let expected = latest.map(|record| row([Some(record.value), Some(record.id)])).collect();
+        streams.check_upserts(
+            "SELECT v, id FROM a QUALIFY ROW_NUMBER() OVER (PARTITION BY k ORDER BY id DESC) = 1",
+            expected,
+        );
     }
 }

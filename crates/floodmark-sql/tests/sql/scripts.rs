@@ -111,6 +111,27 @@ fn a_dropped_table_is_refused_in_a_job_that_drops_nothing_into_it() {
 }
 
 #[test]
+fn a_row_that_is_dropped_after_a_join_or_deduplication_is_still_its_record() {
+    let views = [
+        "SELECT name, ts FROM t QUALIFY ROW_NUMBER() OVER (PARTITION BY name ORDER BY ts DESC) = 1",
+        "SELECT a.ts FROM t a LEFT JOIN t b ON a.name = b.name || '?' AND a.ts = b.ts",
+    ];
+    for view in views {
+        let mut workspace = records(&["5000", "10"]);
+        let script = format!(
+            "{} CREATE VIEW v AS {view};
+             CREATE TABLE counts (n BIGINT) WITH ('connector' = 'blackhole');
+             CREATE TABLE lost (name STRING, ms BIGINT, at_byte BIGINT) WITH ('connector' = 'print');
+             INSERT INTO lost SELECT name, ms, `$offset` FROM `t$dropped` WHERE `$operator` LIKE 'TUMBLE%';
+             INSERT INTO counts SELECT COUNT(*) FROM v GROUP BY TUMBLE(ts, INTERVAL '1' SECOND);",
+            table("")
+        );
+        workspace.run(&script).unwrap();
+        assert_eq!(workspace.table(), [["b".into(), Value::Int(10), Value::Int(23)]], "{view}");
+    }
+}
+
+#[test]
 fn a_late_record_counts_once_however_many_grouping_sets_it_misses() {
     let mut workspace = records(&["5000", "10"]);
     workspace.run(&format!("{} {COUNT_PER_WINDOW}, CUBE (name, ms);", table(""))).unwrap();

@@ -50,8 +50,20 @@ impl Streams {
     }
 
     /// Checks the table that a query ends up with, and how many rows it drops as late.
-    pub(crate) fn check(&mut self, query: &str, mut expected: Vec<Row>, late: usize) {
-        let mut workspace = Workspace::new(&[csv(&self.a), csv(&self.b)]);
+    pub(crate) fn check(&mut self, query: &str, expected: Vec<Row>, late: usize) {
+        self.check_in(self.workspace(), query, expected, late);
+    }
+
+    /// Checks the table that the query's upserts by its first column end up as.
+    pub(crate) fn check_upserts(&mut self, query: &str, expected: Vec<Row>) {
+        self.check_in(self.workspace().upserting(), query, expected, 0);
+    }
+
+    fn workspace(&self) -> Workspace {
+        Workspace::new(&[csv(&self.a), csv(&self.b)])
+    }
+
+    fn check_in(&mut self, mut workspace: Workspace, query: &str, mut expected: Vec<Row>, late: usize) {
         let mut tables = String::new();
         for (index, name) in ["a", "b"].into_iter().enumerate() {
             writeln!(

@@ -8,7 +8,14 @@ use crate::harness::{Hurrying, Workspace};
 
 /// The state after some hundred keys, each seen once.
 fn state_bytes(ttl: &str, query: &str) -> u64 {
-    let mut workspace = Workspace::new(&[(0..1000).map(|id| format!("{id}\n")).collect::<String>()]);
+    state_bytes_in(ids(), ttl, query)
+}
+
+fn ids() -> Workspace {
+    Workspace::new(&[(0..1000).map(|id| format!("{id}\n")).collect::<String>()])
+}
+
+fn state_bytes_in(mut workspace: Workspace, ttl: &str, query: &str) -> u64 {
     workspace.clock = Some(Arc::new(Hurrying::default()));
     let script = format!(
         "SET 'table.exec.state.ttl' = '{ttl}'; SET 'floodmark.workers' = '1'; SET 'floodmark.batch-size' = '40';
@@ -43,4 +50,23 @@ fn keys_that_are_not_written_again_are_forgotten() {
         let (limited, unlimited) = (state_bytes("1 s", &query), state_bytes("0 s", &query));
         assert!(limited * 4 < unlimited, "{limited} bytes with a TTL and {unlimited} without: {query}");
     }
+}
+
+#[test]
+fn the_rows_behind_upserts_are_forgotten() {
+    let query = "SELECT n, id FROM (SELECT id, MAX(id) AS n FROM t GROUP BY id)";
+    let [limited, unlimited] = ["1 s", "0 s"].map(|ttl| state_bytes_in(ids().upserting(), ttl, query));
+    assert!(unlimited > state_bytes("0 s", query));
+    assert!(limited * 4 < unlimited, "{limited} bytes with a TTL and {unlimited} without");
+}
+
+#[test]
+fn a_hint_wins_over_the_setting_for_the_tables_that_it_names() {
+    let group = |ttl| format!("SELECT /*+ STATE_TTL('t' = '{ttl}') */ id, COUNT(*) FROM t GROUP BY id");
+    assert!(state_bytes("0 s", &group("1s")) * 4 < state_bytes("1 s", &group("0s")));
+
+    let join = |hint| state_bytes("0 s", &format!("SELECT {hint} a.id FROM t a JOIN t b ON a.id = b.id"));
+    let [none, left, both] =
+        ["", "/*+ STATE_TTL('a' = '1s') */", "/*+ STATE_TTL('a' = '1s', 'b' = '1s') */"].map(join);
+    assert!(both * 2 < left && left * 3 < none * 2, "{none}, {left} and {both} bytes");
 }

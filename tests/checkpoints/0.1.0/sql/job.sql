@@ -45,6 +45,8 @@ INSERT INTO results SELECT 'over', CAST(ROW(id, SUM(points) OVER (PARTITION BY n
   FROM clicks;
 INSERT INTO results SELECT 'bounded over', CAST(ROW(id, MAX(points) OVER (PARTITION BY name ORDER BY ts ROWS BETWEEN 2 PRECEDING AND CURRENT ROW)) AS STRING)
   FROM clicks;
+INSERT INTO results SELECT 'sorted over', CAST(ROW(id, SUM(points) OVER (PARTITION BY name ORDER BY amount)) AS STRING)
+  FROM clicks;
 INSERT INTO results SELECT 'pattern', CAST(ROW(first_id, last_id) AS STRING)
   FROM clicks MATCH_RECOGNIZE (PARTITION BY name ORDER BY ts MEASURES low.id AS first_id, high.id AS last_id
     PATTERN (low other*? high) DEFINE low AS low.points < 4, high AS high.points > 6);

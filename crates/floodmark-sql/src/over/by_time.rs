@@ -1,4 +1,4 @@
-//! OVER windows: each row with aggregates of the rows of its key that lead up to it.
+//! OVER in the order of time. A row waits for the watermark, and then its result is final.
 //!
 //! | Frame | A row is dropped if its time is |
 //! |---|---|
@@ -7,40 +7,33 @@
 
 use std::collections::VecDeque;
 
-use floodmark_planner::plan::{Node, OverFrame, Plan};
-use floodmark_runtime::{Result, StateWriter, bail};
+use floodmark_planner::plan::{Over, OverFrame};
+use floodmark_runtime::{Result, StateWriter};
 use floodmark_time::EpochMillis;
 use serde::{Deserialize, Serialize};
 
 use crate::Rows;
-use crate::accumulators::{self, Accumulators, Step, Usage};
+use crate::accumulators::{Accumulators, Step, Usage};
 use crate::encoding::{EncodedRows, RowDecoder};
 use crate::row_operator::{
     Arrival, BATCH_ROWS, Blueprint, Cause, Environment, KeyValue, KeyedState, Late, Reading, RowBytes,
-    RowOperator, State, Turn,
+    RowOperator, State, Turn, keeps_state,
 };
 
-pub(crate) fn blueprint(plan: &Plan, environment: &Environment) -> Result<Blueprint> {
-    let Node::Over { input, partition_by, time_column, frame, aggregates } = &plan.node else {
-        bail!(Internal, "the node is not an Over")
-    };
-    let reading = Reading::by_keys(partition_by).timed_by(input, *time_column);
+pub(super) fn blueprint(over: &Over, time_column: usize, environment: &Environment) -> Result<Blueprint> {
+    let Over { input, partition_by, frame, aggregates, .. } = over;
+    let reading = Reading::by_keys(partition_by).timed_by(input, time_column);
     let (frame, is_processing_time) = (*frame, reading.is_processing_time());
     let usage = Usage { retracts: is_bounded(frame), emits_once: false };
     let accumulators = Accumulators::new(aggregates, &input.columns, usage, &environment.functions)?;
     let (decoder, ttl_ms) =
         (RowDecoder::of(&input.columns), environment.ttl_ms.filter(|_| range_ms(frame).is_none()));
-    let reach = match frame {
-        OverFrame::Rows { preceding: Some(rows) } => format!("{rows} ROWS"),
-        OverFrame::Range { preceding_ms: Some(range_ms) } => format!("{range_ms} ms"),
-        _ => "UNBOUNDED".to_owned(),
-    };
-    let details = format!(" {reach} with {}", accumulators::describe(aggregates, &input.columns));
+    let details = super::describe(over);
     Blueprint::new("OVER", &details, vec![(input.clone(), reading)], move || {
         let (rows, steps, emitted, causes) = Default::default();
         let accumulators = accumulators.fresh();
         let work = Work { frame, accumulators, decoder: decoder.clone(), rows, steps, emitted, causes };
-        Ok(Over { state: KeyedState::new(ttl_ms), work, is_processing_time })
+        Ok(TimedOver { state: KeyedState::new(ttl_ms), work, is_processing_time })
     })
 }
 
@@ -142,7 +135,7 @@ impl Work {
         if self.emitted.len() < rows.len() {
             rows = rows.take(&self.emitted)?;
         }
-        turn.emit(rows.with_columns([rows.columns(), &aggregates].concat())?, self.causes.iter().copied());
+        turn.emit(rows.with_columns([rows.columns(), &aggregates].concat())?, &self.causes)?;
         self.rows.clear();
         self.steps.clear();
         self.emitted.clear();
@@ -151,14 +144,14 @@ impl Work {
     }
 }
 
-struct Over {
+struct TimedOver {
     /// Each row waits in a timer. A timer with no row is for a cleanup.
     state: KeyedState<Partition, Option<RowBytes>>,
     work: Work,
     is_processing_time: bool,
 }
 
-impl Over {
+impl TimedOver {
     /// As in Flink, the cleanup is put off by half a frame, so that it need not move with each row.
     fn postpone_cleanup(&mut self, slot: u32, time: EpochMillis, range_ms: i64) {
         let earliest = time.saturating_add(range_ms).saturating_add(1);
@@ -170,16 +163,8 @@ impl Over {
     }
 }
 
-impl RowOperator for Over {
-    type State = Self;
-
-    fn state(&self) -> &Self {
-        self
-    }
-
-    fn state_mut(&mut self) -> &mut Self {
-        self
-    }
+impl RowOperator for TimedOver {
+    keeps_state!(Self);
 
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, turn: &mut Turn<'_>) -> Result<()> {
@@ -235,7 +220,7 @@ impl RowOperator for Over {
     }
 }
 
-impl State for Over {
+impl State for TimedOver {
     #[inline]
     fn next_timer(&self) -> Option<EpochMillis> {
         self.state.next_timer()

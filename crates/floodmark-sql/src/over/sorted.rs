@@ -1,0 +1,184 @@
+//! OVER in any other order than time. A row can come anywhere in it, and change the results after it.
+//!
+//! Every row is kept. A key that a batch has changed is aggregated again whole, once.
+
+use floodmark_planner::plan::{Column, Over, OverFrame, SortKey};
+use floodmark_runtime::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::accumulators::{Accumulators, Step, Usage};
+use crate::encoding::{EncodedRows, RowDecoder, encode};
+use crate::keys::{KeyTable, SmallBytes};
+use crate::row_operator::{
+    Arrival, BATCH_ROWS, Blueprint, Cause, Environment, KeyValue, KeyedState, Reading, Results, RowBytes,
+    RowOperator, Turn, keeps_state,
+};
+use crate::{RowKind, Rows};
+
+/// The accumulators serve one key after another, so they need no other.
+const SLOT: u32 = 0;
+
+pub(super) fn blueprint(
+    over: &Over,
+    order_by: &[SortKey],
+    at_end: bool,
+    columns: &[Column],
+    environment: &Environment,
+) -> Result<Blueprint> {
+    let Over { input, partition_by, frame, aggregates, .. } = over;
+    let reading = Reading::by_keys(partition_by).ordered_by(order_by);
+    let usage =
+        Usage { retracts: matches!(frame, OverFrame::Rows { preceding: Some(_) }), emits_once: false };
+    let accumulators = Accumulators::new(aggregates, &input.columns, usage, &environment.functions)?;
+    let (decoder, columns) = (RowDecoder::of(&input.columns), columns.to_vec());
+    let details = super::describe(over);
+    let (frame, ttl_ms) = (*frame, environment.ttl_ms);
+    Blueprint::new("Sorted OVER", &details, vec![(input.clone(), reading)], move || {
+        Ok(SortedOver {
+            state: KeyedState::new(ttl_ms),
+            frame,
+            at_end,
+            accumulators: accumulators.fresh(),
+            decoder: decoder.clone(),
+            changed: KeyTable::default(),
+            results: Results::new(&columns),
+        })
+    })
+}
+
+#[derive(Serialize, Deserialize)]
+struct Member {
+    order: SmallBytes,
+    bytes: RowBytes,
+    /// The aggregates that it was last emitted with.
+    emitted: Option<RowBytes>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Partition(Vec<Member>);
+
+impl KeyValue for Partition {
+    fn rows(&self) -> usize {
+        self.0.len()
+    }
+}
+
+impl Partition {
+    /// Sorts the rows, and adds them and the steps that emit a result for each.
+    fn plan_steps(&mut self, frame: OverFrame, rows: &mut EncodedRows, steps: &mut Vec<Step>) {
+        self.0.sort_by(|a, b| a.order.cmp(&b.order));
+        let first = rows.len() as u32;
+        for peers in self.0.chunk_by(|a, b| matches!(frame, OverFrame::Range { .. }) && a.order == b.order) {
+            for member in peers {
+                steps.push(Step::Add { row: rows.len() as u32, slot: SLOT });
+                rows.push(&member.bytes);
+            }
+            if let OverFrame::Rows { preceding: Some(preceding) } = frame
+                && u64::from(rows.len() as u32 - 1 - first) > preceding
+            {
+                steps.push(Step::Retract { row: rows.len() as u32 - 2 - preceding as u32, slot: SLOT });
+            }
+            steps.extend(peers.iter().map(|_| Step::Emit { slot: SLOT }));
+            // Only a time has distances, so a bounded range holds just the peers.
+            if let OverFrame::Range { preceding_ms: Some(_) } = frame {
+                steps.push(Step::Clear { slot: SLOT });
+            }
+        }
+        steps.push(Step::Clear { slot: SLOT });
+    }
+}
+
+struct SortedOver {
+    state: KeyedState<Partition>,
+    frame: OverFrame,
+    at_end: bool,
+    accumulators: Accumulators,
+    decoder: RowDecoder,
+    /// The keys whose results are out of date, each with the last cause of that.
+    changed: KeyTable<Option<Cause>>,
+    results: Results,
+}
+
+impl SortedOver {
+    /// Takes these steps, and emits what they change in the results of the partitions in `slots`.
+    fn revise(
+        &mut self,
+        slots: &[(u32, Cause)],
+        rows: &EncodedRows,
+        steps: &[Step],
+        turn: &mut Turn<'_>,
+    ) -> Result<()> {
+        let rows = Rows::new(self.decoder.decode(rows.iter())?, rows.len())?;
+        let aggregates = encode(&self.accumulators.run(Some(&rows), steps)?, rows.len());
+        let (mut aggregates, results) = (aggregates.iter(), &mut self.results);
+        for &(slot, cause) in slots {
+            self.state.update(slot, |partition| {
+                for (Member { bytes, emitted, .. }, new) in partition.0.iter_mut().zip(&mut aggregates) {
+                    match emitted.replace(RowBytes::from_slice(new)) {
+                        None => results.push(RowKind::Insert, [bytes, new], cause),
+                        Some(old) if old.as_slice() == new => {}
+                        Some(old) => {
+                            results.push(RowKind::UpdateBefore, [bytes, &old], cause);
+                            results.push(RowKind::UpdateAfter, [bytes, new], cause);
+                        }
+                    }
+                    results.flush_if_full(turn)?;
+                }
+                Ok::<_, Error>(())
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl RowOperator for SortedOver {
+    keeps_state!(state: KeyedState<Partition>);
+
+    fn on_row(&mut self, row: Arrival<'_>, turn: &mut Turn<'_>) -> Result<()> {
+        let Self { state, changed, results, .. } = self;
+        let slot = state.slot(row.key());
+        if !self.at_end {
+            let key = changed.slot(row.key());
+            changed[key] = Some(row.cause());
+        } else if state.get(slot).is_vacant() {
+            state.set_timer(slot, row.time(), ());
+        }
+        state.touch(slot, turn.now);
+        state.update(slot, |Partition(members)| {
+            if row.kind().is_addition() {
+                let (order, bytes) = (SmallBytes::from_slice(row.order()), RowBytes::from_slice(row.bytes()));
+                members.push(Member { order, bytes, emitted: None });
+            } else if let Some(index) =
+                members.iter().position(|member| member.bytes.as_slice() == row.bytes())
+                && let Some(old) = members.remove(index).emitted
+            {
+                results.push(RowKind::Delete, [row.bytes(), &old], row.cause());
+            }
+        });
+        results.flush_if_full(turn)
+    }
+
+    fn on_timers(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        self.state.fire(turn.watermark, |state, slot, time, _| {
+            let key = self.changed.slot(state.key(slot));
+            self.changed[key] = Some(turn.timer(time, state.key(slot)));
+            Ok(())
+        })
+    }
+
+    fn flush(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        let changed = std::mem::take(&mut self.changed);
+        let mut changed = changed.iter().filter_map(|(_, key, cause)| Some((key, (*cause)?))).peekable();
+        while changed.peek().is_some() {
+            let (mut slots, mut rows, mut steps) = (Vec::new(), EncodedRows::default(), Vec::new());
+            while let Some((key, cause)) = changed.next_if(|_| rows.len() < BATCH_ROWS) {
+                let slot = self.state.slot(key);
+                let is_empty = self.state.get(slot).is_vacant();
+                self.state.update(slot, |partition| partition.plan_steps(self.frame, &mut rows, &mut steps));
+                slots.extend((!is_empty).then_some((slot, cause)));
+            }
+            self.revise(&slots, &rows, &steps, turn)?;
+        }
+        self.results.flush(turn)
+    }
+}
