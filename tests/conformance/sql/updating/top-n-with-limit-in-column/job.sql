@@ -10,8 +10,7 @@ CREATE TABLE orders (
 
 SELECT id, place
 FROM (
-  SELECT id, CHAR_LENGTH(city) - ASCII(city) % 2 - 1 AS quota,
-         ROW_NUMBER() OVER (PARTITION BY city ORDER BY price DESC) AS place
-  FROM orders WHERE city IS NOT NULL
+  SELECT *, ROW_NUMBER() OVER (PARTITION BY city ORDER BY price DESC) AS place
+  FROM (SELECT id, city, price, IF(city = 'Oslo', 3, 1) AS quota FROM orders)
 )
 WHERE place <= quota;
