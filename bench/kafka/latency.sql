@@ -8,7 +8,7 @@ CREATE TABLE ticks (
 
 CREATE TABLE results (last_ms BIGINT, page INT, ticks BIGINT, total BIGINT) WITH (
   'connector' = 'kafka', 'topic' = 'tick-sums', 'properties.bootstrap.servers' = '$servers',
-  'sink.delivery-guarantee' = 'at-least-once', 'properties.linger.ms' = '0', 'format' = 'csv'
+  'sink.delivery-guarantee' = 'at-least-once', 'properties.linger.ms' = '1', 'format' = 'csv'
 );
 
 INSERT INTO results
