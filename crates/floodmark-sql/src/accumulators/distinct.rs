@@ -2,11 +2,12 @@
 
 use arrow::array::Int64Builder;
 use floodmark_runtime::Result;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::arguments::{Argument, Numbers};
 use super::function::{Function, Input};
+use super::integer_set::IntegerSet;
 use crate::encoding::EncodedRows;
 use crate::keys::SmallBytes;
 
@@ -96,25 +97,32 @@ pub(super) struct CountIntegerSet;
 
 impl Function for CountIntegerSet {
     type Argument = Numbers<i64>;
-    type State = HashSet<i64>;
+    type State = IntegerSet;
     type Results = Int64Builder;
 
+    const PREFETCHES: bool = true;
+
     #[inline]
-    fn add(&self, set: &mut HashSet<i64>, value: i64, _: i64) {
+    fn prefetch(set: &IntegerSet, value: i64) {
+        set.prefetch(value);
+    }
+
+    #[inline]
+    fn add(&self, set: &mut IntegerSet, value: i64, _: i64) {
         set.insert(value);
     }
 
-    fn merge(&self, set: &mut HashSet<i64>, later: &HashSet<i64>) {
-        set.extend(later);
+    fn merge(&self, set: &mut IntegerSet, later: &IntegerSet) {
+        later.iter().for_each(|value| _ = set.insert(value));
     }
 
-    fn emit(&self, set: &mut HashSet<i64>, results: &mut Int64Builder) -> Result<()> {
+    fn emit(&self, set: &mut IntegerSet, results: &mut Int64Builder) -> Result<()> {
         results.append_value(set.len() as i64);
         Ok(())
     }
 
-    /// Three integers take what one kept value is reckoned to.
-    fn kept_values(set: &HashSet<i64>) -> usize {
-        set.capacity() / 3
+    /// Four integers take what one kept value is reckoned to.
+    fn kept_values(set: &IntegerSet) -> usize {
+        set.capacity() / 4
     }
 }

@@ -6,12 +6,14 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType as ArrowType, Int8Type, Int16Type, Int32Type};
 use floodmark_expr::{DataType, Evaluator, Value, arrow_error, build_array};
 use floodmark_runtime::{Result, bail};
+use prefetch_index::prefetch_index;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::arguments::Argument;
 use super::{Accumulator, Step};
 use crate::encoding::{EncodedRows, RowDecoder};
+use crate::keys::LOOKAHEAD;
 use crate::{Rows, state};
 
 /// The value that a function takes from each row.
@@ -22,6 +24,12 @@ pub(super) trait Function: Clone + Send + Sync + 'static {
     type Argument: Argument;
     type State: Default + Send + Sync + Serialize + DeserializeOwned;
     type Results: Results;
+
+    /// Whether it has a [`prefetch`](Self::prefetch).
+    const PREFETCHES: bool = false;
+
+    /// Starts to fetch what adding a value will need outside the state itself.
+    fn prefetch(_state: &Self::State, _value: Input<'_, Self>) {}
 
     /// Adds a value `times` times. It is negative for a retraction.
     fn add(&self, state: &mut Self::State, value: Input<'_, Self>, times: i64);
@@ -167,7 +175,16 @@ impl<F: Function> Accumulator for States<F> {
         }
         let counts = |row: u32| counted.as_ref().is_none_or(|counted| counted.is_valid(row as usize));
         let mut results = F::Results::default();
-        for &step in steps {
+        for (index, &step) in steps.iter().enumerate() {
+            if let Some(soon) = steps.get(index + 2 * LOOKAHEAD) {
+                prefetch_index(&self.states, soon.source());
+            }
+            if F::PREFETCHES
+                && let Some(&Step::Add { slot, row }) = steps.get(index + LOOKAHEAD)
+                && let Some(state) = self.states.get(slot as usize).filter(|_| counts(row))
+            {
+                F::prefetch(state, values.get(row as usize));
+            }
             match step {
                 Step::Add { row, slot } if counts(row) => {
                     self.change(slot, |function, state| function.add(state, values.get(row as usize), 1));
@@ -195,6 +212,10 @@ impl<F: Function> Accumulator for States<F> {
             }
         }
         results.into_array(&self.call.data_type)
+    }
+
+    fn prefetch(&self, slots: &[u32]) {
+        slots.iter().for_each(|&slot| prefetch_index(&self.states, slot as usize));
     }
 
     fn write_state(&self, slot: u32, out: &mut Vec<u8>) -> Result<()> {

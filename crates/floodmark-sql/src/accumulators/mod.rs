@@ -10,6 +10,7 @@ mod distinct;
 mod extremes;
 mod function;
 mod hash_order;
+mod integer_set;
 mod json;
 mod piles;
 mod sums;
@@ -23,15 +24,17 @@ use floodmark_runtime::Result;
 
 pub use user::{UserAggregate, UserAggregates, UserState};
 
+use crate::encoding::EncodedRows;
+use crate::keys::LOOKAHEAD;
 use crate::{RowKind, Rows};
 
 /// Something to do to a slot. A slot that was never used, or was cleared, has seen no rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Step {
     /// Adds a row of the input.
-    Add { row: u32, slot: u32 },
+    Add { slot: u32, row: u32 },
     /// Takes back an earlier row that had the same values. It needs [`Usage::retracts`].
-    Retract { row: u32, slot: u32 },
+    Retract { slot: u32, row: u32 },
     /// Adds the rows of `from`, which stays as it is, after those of another slot.
     Merge { from: u32, into: u32 },
     /// Adds the slot's current values to the results.
@@ -41,6 +44,17 @@ pub(crate) enum Step {
 }
 
 impl Step {
+    /// The slot that it reads. That is the first field of every kind, so this does not branch.
+    #[inline]
+    fn source(self) -> usize {
+        let (Self::Add { slot, .. }
+        | Self::Retract { slot, .. }
+        | Self::Merge { from: slot, .. }
+        | Self::Emit { slot }
+        | Self::Clear { slot }) = self;
+        slot as usize
+    }
+
     /// Adds or retracts a row, as its kind says.
     #[inline]
     pub(crate) fn apply(kind: RowKind, row: usize, slot: u32) -> Self {
@@ -80,6 +94,8 @@ trait Accumulator: Send + Sync {
     /// The same aggregate with no rows in any slot.
     fn fresh(&self) -> Box<dyn Accumulator>;
     fn run(&mut self, input: Option<&Rows>, steps: &[Step]) -> Result<ArrayRef>;
+    /// Starts to fetch the states of these slots, if that is of use.
+    fn prefetch(&self, _slots: &[u32]) {}
     fn write_state(&self, slot: u32, out: &mut Vec<u8>) -> Result<()>;
     fn merge_state(&mut self, slot: u32, state: &mut &[u8]) -> Result<()>;
     fn size_bytes(&self, live_slots: usize) -> usize;
@@ -120,6 +136,33 @@ impl Accumulators {
     /// Reads a state off the front of `state`, and adds its rows to those of `slot`.
     pub(crate) fn merge_state(&mut self, slot: u32, state: &mut &[u8]) -> Result<()> {
         self.0.iter_mut().try_for_each(|accumulator| accumulator.merge_state(slot, state))
+    }
+
+    /// The states of these slots, which it clears.
+    pub(crate) fn take_states(&mut self, slots: &[u32]) -> Result<EncodedRows> {
+        let mut states = EncodedRows::default();
+        for block in slots.chunks(LOOKAHEAD) {
+            self.0.iter().for_each(|accumulator| accumulator.prefetch(block));
+            block.iter().try_for_each(|&slot| states.push_with(|out| self.write_state(slot, out)))?;
+        }
+        self.run(None, &slots.iter().map(|&slot| Step::Clear { slot }).collect::<Vec<_>>())?;
+        Ok(states)
+    }
+
+    /// Adds the rows of each state to those of its slot.
+    pub(crate) fn merge_states<'a>(
+        &mut self,
+        slots: &[u32],
+        mut states: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<()> {
+        for block in slots.chunks(LOOKAHEAD) {
+            self.0.iter().for_each(|accumulator| accumulator.prefetch(block));
+            block
+                .iter()
+                .zip(&mut states)
+                .try_for_each(|(&slot, mut state)| self.merge_state(slot, &mut state))?;
+        }
+        Ok(())
     }
 
     /// About how much memory the state takes, when this many slots are in use.

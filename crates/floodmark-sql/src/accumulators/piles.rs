@@ -8,10 +8,12 @@ use std::cell::RefCell;
 use arrow::array::Int64Builder;
 use floodmark_runtime::Result;
 use foldhash::{HashSet, HashSetExt};
+use prefetch_index::prefetch_index;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::arguments::Numbers;
 use super::function::Function;
+use super::integer_set::IntegerSet;
 use crate::encoding::EncodedRows;
 
 /// Integers that may repeat.
@@ -24,13 +26,10 @@ impl Pile {
 
     fn drop_repeats(&mut self) {
         thread_local! {
-            static SEEN: RefCell<HashSet<i64>> = RefCell::default();
+            static SEEN: RefCell<IntegerSet> = RefCell::default();
         }
         SEEN.with_borrow_mut(|seen| {
-            // Clearing costs as much as the set is large, so one large pile must not tax the others.
-            seen.shrink_to(4 * self.0.len().max(Self::LEAST_TO_TIDY));
-            self.0.retain(|&value| seen.insert(value));
-            seen.clear();
+            seen.drop_repeats(&mut self.0);
         });
     }
 
@@ -54,6 +53,13 @@ impl Function for CountDistinctIntegers {
     type Argument = Numbers<i64>;
     type State = Pile;
     type Results = Int64Builder;
+
+    const PREFETCHES: bool = true;
+
+    #[inline]
+    fn prefetch(pile: &Pile, _: i64) {
+        prefetch_index(&pile.0, pile.0.len());
+    }
 
     #[inline]
     fn add(&self, pile: &mut Pile, value: i64, _: i64) {

@@ -107,6 +107,11 @@ impl EncodedRows {
 /// Encodes `len` rows of these columns.
 pub(crate) fn encode(columns: &[ArrayRef], len: usize) -> EncodedRows {
     let sources: Vec<_> = columns.iter().map(|column| Source::of(column)).collect();
+    if let [Source::Text(only)] = &sources[..]
+        && let Some(rows) = only.encode_alone()
+    {
+        return rows;
+    }
     let mut offsets = vec![0; len + 1];
     let fixed_bytes: usize = sources.iter().map(|source| source.measure(&mut offsets[1..])).sum();
     // Each row's end begins at its start, and moves on with every column that is written.

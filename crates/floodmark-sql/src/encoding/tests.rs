@@ -55,6 +55,15 @@ fn rows_of_any_types_keep_their_values_and_their_order() {
 }
 
 #[test]
+fn a_text_column_alone_gives_the_bytes_that_each_value_does() {
+    let mut random = Rng::with_seed(1);
+    let values: Vec<Value> = (0..300).map(|_| "x".repeat(random.usize(..70)).as_str().into()).collect();
+    let column = build_array(&DataType::STRING, &values).unwrap().slice(7, 293);
+    let decoder = RowDecoder::new([&DataType::STRING]);
+    assert!(encode(&[column], 293).iter().eq(values[7..].iter().map(|value| decoder.row_of([value]))));
+}
+
+#[test]
 fn the_bytes_of_version_1_never_change() {
     let decoder = RowDecoder::new(&[DataType::INT, DataType::STRING, DataType::BOOLEAN]);
     let row = decoder.row_of(&[Value::Int(258), "a\0".into(), Value::Null]);

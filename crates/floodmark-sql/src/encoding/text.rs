@@ -7,10 +7,12 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::DataType as ArrowType;
 use floodmark_runtime::{Result, error};
 
-use super::{NULL, PRESENT, damaged};
+use super::{EncodedRows, NULL, PRESENT, damaged};
 
 const END: u8 = 0;
 const ESCAPE: u8 = 1;
+/// The size of a column is guessed from so many rows, which spares it being copied as it grows.
+const SAMPLE_ROWS: usize = 16;
 
 /// An array in which no byte needs escaping, so that each value is one copy.
 pub(super) struct Column(BinaryArray);
@@ -26,7 +28,37 @@ impl Column {
         memchr::memchr2(END, ESCAPE, used).is_none().then_some(Self(array))
     }
 
+    /// The rows that have only this column, as the commonest keys do, if none is NULL.
+    pub(super) fn encode_alone(&self) -> Option<EncodedRows> {
+        /// Copying this many bytes, wanted or not, is quicker than a call or a branch.
+        const STRIDE: usize = 32;
+        if self.0.null_count() > 0 {
+            return None;
+        }
+        let (bounds, data) = (self.0.value_offsets(), self.0.value_data());
+        let offset_of = |(row, bound): (usize, &i32)| (bound - bounds[0]) as usize + 2 * row;
+        let offsets: Vec<_> = bounds.iter().enumerate().map(offset_of).collect();
+        let mut bytes = vec![0; offsets[self.0.len()] + STRIDE];
+        for (&at, bounds) in offsets.iter().zip(bounds.windows(2)) {
+            let (rest, len) = (&data[bounds[0] as usize..], (bounds[1] - bounds[0]) as usize);
+            let place = &mut bytes[at..];
+            match rest.first_chunk::<STRIDE>() {
+                Some(stride) if len <= STRIDE => place[1..=STRIDE].copy_from_slice(stride),
+                _ => place[1..=len].copy_from_slice(&rest[..len]),
+            }
+            (place[0], place[1 + len]) = (PRESENT, END);
+        }
+        bytes.truncate(offsets[self.0.len()]);
+        Some(EncodedRows { bytes, offsets })
+    }
+
     pub(super) fn measure(&self, lengths: &mut [usize]) {
+        if self.0.null_count() == 0 {
+            return lengths
+                .iter_mut()
+                .zip(self.0.offsets().lengths())
+                .for_each(|(length, len)| *length += len + 2);
+        }
         for (length, value) in lengths.iter_mut().zip(&self.0) {
             *length += value.map_or(1, |value| value.len() + 2);
         }
@@ -69,6 +101,20 @@ pub(super) fn write(value: &[u8], out: &mut Vec<u8>) {
     out.push(END);
 }
 
+/// The place of the first `END` or `ESCAPE`. Most values are too short to repay the call of a search.
+#[inline]
+fn plain_len(bytes: &[u8]) -> Option<usize> {
+    const ONES: u128 = u128::from_ne_bytes([1; 16]);
+    if let Some(&first) = bytes.first_chunk() {
+        let word = u128::from_le_bytes(first);
+        let marks = word.wrapping_sub(2 * ONES) & !word & (0x80 * ONES);
+        if marks != 0 {
+            return Some(marks.trailing_zeros() as usize / 8);
+        }
+    }
+    memchr::memchr2(END, ESCAPE, bytes)
+}
+
 /// Moves a value from the front of `rest` to the end of `out`. It gives false for NULL.
 #[inline]
 pub(super) fn read(rest: &mut &[u8], out: &mut Vec<u8>) -> Option<bool> {
@@ -76,7 +122,7 @@ pub(super) fn read(rest: &mut &[u8], out: &mut Vec<u8>) -> Option<bool> {
         return Some(false);
     }
     loop {
-        out.extend_from_slice(rest.split_off(..memchr::memchr2(END, ESCAPE, rest)?)?);
+        out.extend_from_slice(rest.split_off(..plain_len(rest)?)?);
         if *rest.split_off_first()? == END {
             return Some(true);
         }
@@ -88,7 +134,12 @@ pub(super) fn read_column(data_type: &ArrowType, rests: &mut [&[u8]]) -> Result<
     let (mut bytes, mut nulls) = (Vec::new(), NullBufferBuilder::new(rests.len()));
     let mut offsets = Vec::with_capacity(rests.len() + 1);
     offsets.push(0);
-    for rest in rests {
+    let (count, all_bytes) = (rests.len(), rests.iter().map(|rest| rest.len()).sum());
+    for (row, rest) in rests.iter_mut().enumerate() {
+        if row == SAMPLE_ROWS {
+            // A quarter more than the sample suggests, but never more than there can be.
+            bytes.reserve((bytes.len() * count / SAMPLE_ROWS * 5 / 4).min(all_bytes));
+        }
         nulls.append(read(rest, &mut bytes).ok_or_else(damaged)?);
         offsets.push(offset(bytes.len())?);
     }

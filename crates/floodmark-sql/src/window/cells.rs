@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use prefetch_index::prefetch_index;
+
 use super::Window;
 use super::slice::Slice;
 use crate::encoding::EncodedRows;
@@ -56,6 +58,17 @@ impl Cells {
     #[inline]
     fn recent_index(&self, end: i64) -> usize {
         (end >> self.shift) as usize % RECENT_SLICES
+    }
+
+    /// Starts to fetch what [`slot`](Self::slot) will need.
+    #[inline]
+    pub(super) fn prefetch(&self, end: i64, key: u32) {
+        prefetch_index(&self.cell_counts, key as usize);
+        if let Some(slice) =
+            self.recent[self.recent_index(end)].and_then(|(_, place)| self.slices.get(place as usize))
+        {
+            slice.prefetch(key);
+        }
     }
 
     /// The accumulator slot of a cell, which it takes from `slots` if it is new.

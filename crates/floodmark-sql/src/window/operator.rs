@@ -18,7 +18,7 @@ use super::{Spec, Window, fold};
 use crate::accumulators::Step;
 use crate::dropped::LateRows;
 use crate::encoding::{EncodedRows, encode_key};
-use crate::keys::Slots;
+use crate::keys::{LOOKAHEAD, Slots};
 use crate::window_clock::millis;
 use crate::{Rows, state};
 
@@ -39,6 +39,9 @@ pub(super) enum Placement {
 pub(super) trait WindowState {
     /// A slot for each key, which lasts until the next [`sweep`](Self::sweep).
     fn key_slots(&mut self, keys: &EncodedRows) -> Vec<u32>;
+
+    /// Starts to fetch what [`place`](Self::place) will need.
+    fn prefetch(&self, key: u32, time: i64);
 
     fn place(
         &mut self,
@@ -153,6 +156,9 @@ impl<S: WindowState> WindowOperator<S> {
         let is_plain =
             self.spec.emit.early_delay_ms.is_none() && !self.spec.has_rounds && !output.reporter.is_tracing();
         for row in range {
+            if let Some(&key) = arrived.key_slots.get(row + LOOKAHEAD) {
+                self.state.prefetch(key, arrived.times[row + LOOKAHEAD]);
+            }
             let (key, time) = (arrived.key_slots[row], arrived.times[row]);
             match self.state.place(key, time, self.watermark, Cause::Row(row), &mut self.results) {
                 Placement::OnTime(slot) if is_plain => {
@@ -259,11 +265,12 @@ impl<S: WindowState> WindowOperator<S> {
 
     fn add_partials(&mut self, partials: &Rows, range: Range<usize>) -> Result<()> {
         let keys = self.state.key_slots(&fold::partial_keys(partials, range.clone()));
-        for (key, (slice, mut state)) in keys.into_iter().zip(fold::partial_states(partials, range)) {
-            let slot = self.state.slot_of(key, Window { start: slice, end: slice }, &mut self.results.slots);
-            self.results.accumulators.merge_state(slot, &mut state)?;
-        }
-        Ok(())
+        let states = || fold::partial_states(partials, range.clone());
+        let slot_of = |(key, (slice, _))| {
+            self.state.slot_of(key, Window { start: slice, end: slice }, &mut self.results.slots)
+        };
+        let slots: Vec<_> = keys.into_iter().zip(states()).map(slot_of).collect();
+        self.results.accumulators.merge_states(&slots, states().map(|(_, state)| state))
     }
 
     /// Raises the watermark, and fires and removes what that calls for. `flush` takes each batch of results.

@@ -4,24 +4,31 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use floodmark_time::EpochMillis;
 use floodmark_time::lifecycle::cleanup_time;
-use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::Window;
 use crate::RowKind;
-use crate::keys::SmallBytes;
+use crate::keys::{KeyTable, SmallBytes};
 
 /// About what a map's entry of two short byte strings takes.
-const ENTRY_BYTES: usize = 96;
+const ENTRY_BYTES: usize = 112;
+
+/// Six numbers need no allocation.
+type Values = SmallVec<[u8; 56]>;
 
 /// The encoded values of each key's last result in each window that is not closed.
 #[derive(Default)]
 pub(super) struct Revisions {
-    windows: BTreeMap<Window, HashMap<SmallBytes, SmallBytes>>,
+    windows: BTreeMap<Window, KeyTable<Option<Values>>>,
     size_bytes: usize,
 }
 
 fn entry_bytes(key: &[u8], values: &[u8]) -> usize {
     ENTRY_BYTES + key.len() + values.len()
+}
+
+fn last_results(results: &KeyTable<Option<Values>>) -> impl Iterator<Item = (&[u8], &[u8])> {
+    results.iter().filter_map(|(_, key, values)| Some((key, values.as_deref()?)))
 }
 
 impl Revisions {
@@ -35,8 +42,11 @@ impl Revisions {
     ) {
         let results = self.windows.entry(window).or_default();
         let before = match values {
-            Some(values) => results.insert(SmallBytes::from_slice(key), SmallBytes::from_slice(values)),
-            None => results.remove(key),
+            Some(values) => {
+                let slot = results.slot(key);
+                results[slot].replace(Values::from_slice(values))
+            }
+            None => results.find(key).and_then(|slot| results.remove(slot)),
         };
         if results.is_empty() {
             self.windows.remove(&window);
@@ -59,13 +69,13 @@ impl Revisions {
             && cleanup_time(first.key().end, lateness_ms) <= watermark
         {
             self.size_bytes -=
-                first.remove().iter().map(|(key, values)| entry_bytes(key, values)).sum::<usize>();
+                last_results(&first.remove()).map(|(key, values)| entry_bytes(key, values)).sum::<usize>();
         }
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], Window, &[u8])> {
         self.windows.iter().flat_map(|(&window, results)| {
-            results.iter().map(move |(key, values)| (key.as_slice(), window, values.as_slice()))
+            last_results(results).map(move |(key, values)| (key, window, values))
         })
     }
 

@@ -1,6 +1,7 @@
 //! The state of SESSION aggregates.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use floodmark_runtime::Result;
 use floodmark_time::lifecycle::{Phase, cleanup_time, fire_time, phase};
@@ -20,46 +21,71 @@ const SEARCHED_TIMERS: usize = 1024;
 #[derive(Clone, Copy)]
 struct Session {
     window: Window,
-    slot: u32,
+    /// No session has a scratch slot, and the spare zero keeps an `Option<Session>` small.
+    slot: NonZeroU32,
 }
 
-/// The sessions of one key. They never touch each other.
-#[derive(Default)]
+impl Session {
+    fn new(window: Window, slot: u32) -> Self {
+        Self { window, slot: NonZeroU32::new(slot).expect("slot 0 is never handed out") }
+    }
+
+    #[inline]
+    fn slot(self) -> u32 {
+        self.slot.get()
+    }
+}
+
+/// The sessions of one key. They never touch each other. With its key, this fills one cache line.
 struct KeySessions {
     latest: Option<Session>,
     /// By their ends. Most keys have none.
-    earlier: BTreeMap<i64, Session>,
+    #[expect(clippy::box_collection, reason = "it is a third of the size")]
+    earlier: Option<Box<BTreeMap<i64, Session>>>,
     /// When the key's timer is due. It is not moved when a session grows, but set anew when it fires.
-    timer: Option<i64>,
+    timer: i64,
+}
+
+/// No session ends so early.
+const NO_TIMER: i64 = i64::MIN;
+
+impl Default for KeySessions {
+    fn default() -> Self {
+        Self { latest: None, earlier: None, timer: NO_TIMER }
+    }
 }
 
 impl KeySessions {
-    /// The sessions that end at or after `time`, in order.
-    fn ending_from(&self, time: i64) -> impl Iterator<Item = Session> {
-        let latest = self.latest.filter(|latest| latest.window.end >= time);
-        self.earlier.range(time..).map(|(_, session)| *session).chain(latest)
-    }
-
+    /// The first session that ends at or after `time`.
+    #[inline]
     fn first_ending_from(&self, time: i64) -> Option<Session> {
-        self.ending_from(time).next()
+        let earlier = self.earlier.as_ref().and_then(|earlier| Some(*earlier.range(time..).next()?.1));
+        earlier.or(self.latest.filter(|latest| latest.window.end >= time))
     }
 
+    /// All such sessions, in order.
+    #[inline]
+    fn ending_from(&self, time: i64) -> impl Iterator<Item = Session> {
+        let next = |session: &Session| self.first_ending_from(session.window.end.checked_add(1)?);
+        std::iter::successors(self.first_ending_from(time), next)
+    }
+
+    #[inline]
     fn insert(&mut self, mut session: Session) {
         let Some(latest) = &mut self.latest else { return self.latest = Some(session) };
         if session.window.end > latest.window.end {
             std::mem::swap(latest, &mut session);
         }
-        self.earlier.insert(session.window.end, session);
+        self.earlier.get_or_insert_default().insert(session.window.end, session);
     }
 
+    #[inline]
     fn remove(&mut self, end: i64) {
-        if self.earlier.remove(&end).is_none() {
-            self.latest = self.earlier.pop_last().map(|(_, session)| session);
+        let Some(earlier) = &mut self.earlier else { return self.latest = None };
+        if earlier.remove(&end).is_none() {
+            self.latest = earlier.pop_last().map(|(_, session)| session);
         }
-        if self.earlier.is_empty() {
-            // An emptied map keeps its node.
-            self.earlier = BTreeMap::new();
-        }
+        self.earlier.take_if(|earlier| earlier.is_empty());
     }
 }
 
@@ -86,8 +112,9 @@ impl Sessions {
         let unfired = sessions.first_ending_from(watermark.saturating_add(2));
         let due = cleanup_time(first.window.end, self.lateness_ms)
             .min(unfired.map_or(MAX_WATERMARK, |session| fire_time(session.window.end)));
-        if sessions.timer.is_none_or(|timer| due < timer) {
-            self.timers.set(*sessions.timer.insert(due), key);
+        if sessions.timer == NO_TIMER || due < sessions.timer {
+            sessions.timer = due;
+            self.timers.set(due, key);
         }
     }
 
@@ -113,10 +140,10 @@ impl Sessions {
             if own.start < touched.window.start || own.end > touched.window.end {
                 results.withdraw(self.keys.key(key), touched.window, cause);
             }
-            let into = *kept_slot.get_or_insert(touched.slot);
-            if into != touched.slot {
-                results.steps.push(Step::Merge { from: touched.slot, into });
-                results.release(touched.slot);
+            let into = *kept_slot.get_or_insert(touched.slot());
+            if into != touched.slot() {
+                results.steps.push(Step::Merge { from: touched.slot(), into });
+                results.release(touched.slot());
             }
         }
         let phase = phase(window.end, self.lateness_ms, watermark);
@@ -125,7 +152,7 @@ impl Sessions {
             return Placement::Late;
         }
         let slot = kept_slot.unwrap_or_else(|| results.slots.acquire());
-        self.keys[key].insert(Session { window, slot });
+        self.keys[key].insert(Session::new(window, slot));
         self.len += 1;
         self.set_timer(key, watermark);
         if phase == Phase::Open { Placement::OnTime(slot) } else { Placement::LateAccepted(slot) }
@@ -134,10 +161,12 @@ impl Sessions {
 
 impl WindowState for Sessions {
     fn key_slots(&mut self, keys: &EncodedRows) -> Vec<u32> {
-        let slots = self.keys.slots(keys, |_| {});
-        // An entry is longer than a cache line.
-        std::hint::black_box(slots.iter().filter(|&&slot| self.keys[slot].latest.is_some()).count());
-        slots
+        self.keys.slots(keys, |_| {})
+    }
+
+    #[inline]
+    fn prefetch(&self, key: u32, _: i64) {
+        self.keys.prefetch(key);
     }
 
     #[inline]
@@ -155,7 +184,7 @@ impl WindowState for Sessions {
                 if (window.start..=window.end).contains(&time) && !results.revises() =>
             {
                 window.end = window.end.max(own.end);
-                Placement::OnTime(*slot)
+                Placement::OnTime(slot.get())
             }
             _ => self.merge(key, own, watermark, cause, results),
         }
@@ -175,7 +204,7 @@ impl WindowState for Sessions {
     fn evaluate(&self, key: &[u8], window: Window, cause: Cause, results: &mut Results) {
         let session = self.keys.find(key).and_then(|slot| self.keys[slot].first_ending_from(window.end));
         if let Some(session) = session.filter(|session| session.window == window) {
-            results.emit(key, window, session.slot, cause);
+            results.emit(key, window, session.slot(), cause);
         }
     }
 
@@ -185,27 +214,25 @@ impl WindowState for Sessions {
     }
 
     fn fire_next(&mut self, from: i64, to: i64, cause: Cause, results: &mut Results) -> bool {
+        // Reading the keys in one tight loop lets their cache misses overlap.
         let warm = |timers: &[(i64, u32)]| {
-            self.keys.warm(timers.iter().map(|&(_, key)| key));
-            let entries = timers.iter().map(|&(_, key)| &self.keys[key]);
-            std::hint::black_box(
-                entries.filter(|entry| entry.latest.is_some() & entry.timer.is_some()).count(),
-            );
+            std::hint::black_box(timers.iter().filter(|&&(time, key)| self.keys[key].timer == time).count());
         };
         let Some((time, keys)) = self.timers.pop_ahead(to, warm) else { return false };
         for key in keys {
-            if self.keys[key].timer.take_if(|timer| *timer == time).is_none() {
+            if self.keys[key].timer != time {
                 continue;
             }
+            self.keys[key].timer = NO_TIMER;
             let unfired = self.keys[key].ending_from(from.saturating_add(2));
             for session in unfired.take_while(|session| fire_time(session.window.end) <= to) {
-                results.emit(self.keys.key(key), session.window, session.slot, cause);
+                results.emit(self.keys.key(key), session.window, session.slot(), cause);
             }
             let is_closed = |session: &Session| cleanup_time(session.window.end, self.lateness_ms) <= to;
             while let Some(closed) = self.keys[key].first_ending_from(i64::MIN).filter(is_closed) {
                 self.keys[key].remove(closed.window.end);
                 self.len -= 1;
-                results.release(closed.slot);
+                results.release(closed.slot());
             }
             self.set_timer(key, to);
         }
@@ -228,14 +255,14 @@ impl WindowState for Sessions {
         for (_, key, sessions) in self.keys.iter() {
             sessions
                 .ending_from(i64::MIN)
-                .try_for_each(|session| visit(key, session.window, session.slot))?;
+                .try_for_each(|session| visit(key, session.window, session.slot()))?;
         }
         Ok(())
     }
 
     fn slot_of(&mut self, key: u32, window: Window, slots: &mut Slots) -> u32 {
         let slot = slots.acquire();
-        self.keys[key].insert(Session { window, slot });
+        self.keys[key].insert(Session::new(window, slot));
         self.len += 1;
         self.set_timer(key, MIN_WATERMARK);
         slot

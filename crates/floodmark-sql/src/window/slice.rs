@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use foldhash::fast::FixedState;
+use prefetch_index::prefetch_index;
 
 /// In a dense slice, a key that has no cell.
 pub(super) const NO_CELL: u32 = u32::MAX;
@@ -34,6 +35,11 @@ impl Slice {
     /// The cell of each key up to the last that has one, unless the slice is sparse.
     pub(super) fn dense(&self) -> Option<&[u32]> {
         self.sparse.is_empty().then_some(&self.dense)
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self, key: u32) {
+        prefetch_index(&self.dense, key as usize);
     }
 
     #[inline]

@@ -200,6 +200,11 @@ impl WindowState for Sliced {
         self.cells.key_slots(keys)
     }
 
+    #[inline]
+    fn prefetch(&self, key: u32, time: i64) {
+        self.cells.prefetch(self.slicing.slice(time), key);
+    }
+
     #[inline(always)]
     fn place(&mut self, key: u32, time: i64, watermark: i64, _: Cause, results: &mut Results) -> Placement {
         let slice = self.slicing.slice(time);

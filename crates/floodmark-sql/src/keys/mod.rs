@@ -1,59 +1,75 @@
 //! Small numbers for keys, so that state can live in plain vectors.
 
+mod index;
+mod slots;
+
 use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+use index::Index;
+use prefetch_index::prefetch_index;
+pub(crate) use slots::Slots;
 use smallvec::SmallVec;
 
 use crate::encoding::EncodedRows;
 
 /// Keys are looked up this many at a time, stage by stage, so that their cache misses overlap.
-const BLOCK_KEYS: usize = 128;
+const BLOCK_KEYS: usize = 64;
+/// How many items ahead a loop asks for the memory that it will need.
+pub(crate) const LOOKAHEAD: usize = 24;
+const SHORT_KEY_BYTES: usize = 22;
 
 /// Encoded bytes that need no allocation while they are short.
 pub(crate) type SmallBytes = SmallVec<[u8; 24]>;
 
-/// Hands out the numbers from 0 up, and hands out again those that were given back.
-#[derive(Debug, Default)]
-pub(crate) struct Slots {
-    first: u32,
-    next: u32,
-    free: Vec<u32>,
+/// A key in three words, which leaves most of a cache line for its value.
+#[derive(Default)]
+enum Key {
+    #[default]
+    Vacant,
+    Short(u8, [u8; SHORT_KEY_BYTES]),
+    Long(Box<[u8]>),
 }
 
-impl Slots {
-    /// Keeps back the numbers below `first`.
-    pub(crate) fn starting_at(first: u32) -> Self {
-        Self { first, next: first, free: Vec::new() }
+impl Key {
+    #[inline]
+    fn new(bytes: &[u8]) -> Self {
+        let mut short = [0; SHORT_KEY_BYTES];
+        let Some(used) = short.get_mut(..bytes.len()) else { return Self::Long(bytes.into()) };
+        used.copy_from_slice(bytes);
+        Self::Short(bytes.len() as u8, short)
     }
 
     #[inline]
-    pub(crate) fn acquire(&mut self) -> u32 {
-        self.free.pop().unwrap_or_else(|| {
-            self.next += 1;
-            self.next - 1
+    fn bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::Short(len, bytes) => bytes.get(..usize::from(*len)),
+            Self::Long(bytes) => Some(bytes),
+            Self::Vacant => None,
+        }
+    }
+
+    /// It spares the commonest keys a call to `memcmp`.
+    #[inline]
+    fn is(&self, other: &[u8]) -> bool {
+        self.bytes().is_some_and(|own| match own.len() {
+            len if len != other.len() => false,
+            8..=16 => {
+                own.first_chunk::<8>() == other.first_chunk() && own.last_chunk::<8>() == other.last_chunk()
+            }
+            _ => own == other,
         })
     }
 
-    #[inline]
-    pub(crate) fn release(&mut self, slot: u32) {
-        self.free.push(slot);
-    }
-
-    /// How many are in use.
-    pub(crate) fn len(&self) -> usize {
-        (self.next - self.first) as usize - self.free.len()
+    fn heap_bytes(&self) -> usize {
+        if let Self::Long(bytes) = self { bytes.len() } else { 0 }
     }
 }
 
 /// A map from encoded keys to values in which each key has a slot until it is removed.
 pub(crate) struct KeyTable<V = ()> {
-    /// Each slot with its key's hash, so that growing reads no keys.
-    index: HashTable<(u32, u32)>,
-    entries: Vec<(SmallBytes, V)>,
-    /// By slot, so that removing a key need not read it.
-    hashes: Vec<u32>,
+    index: Index,
+    entries: Vec<(Key, V)>,
     slots: Slots,
     hasher: RandomState,
     long_key_bytes: usize,
@@ -61,30 +77,8 @@ pub(crate) struct KeyTable<V = ()> {
 
 impl<V> Default for KeyTable<V> {
     fn default() -> Self {
-        Self {
-            index: HashTable::new(),
-            entries: Vec::new(),
-            hashes: Vec::new(),
-            slots: Slots::default(),
-            hasher: RandomState::default(),
-            long_key_bytes: 0,
-        }
-    }
-}
-
-/// Spreads a stored hash over the high and low bits that the table reads.
-#[inline]
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
-}
-
-/// Equality that spares the commonest keys a call to `memcmp`.
-#[inline]
-fn same_bytes(a: &[u8], b: &[u8]) -> bool {
-    match a.len() {
-        len if len != b.len() => false,
-        8..=16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
-        _ => a == b,
+        let (index, entries, slots, hasher) = Default::default();
+        Self { index, entries, slots, hasher, long_key_bytes: 0 }
     }
 }
 
@@ -98,8 +92,7 @@ impl<V: Default> KeyTable<V> {
 
     #[inline]
     fn find_hashed(&self, key: &[u8], hash: u32) -> Option<u32> {
-        let is_key = |&(slot, _): &(u32, u32)| same_bytes(&self.entries[slot as usize].0, key);
-        self.index.find(widen(hash), is_key).map(|&(slot, _)| slot)
+        self.index.find(hash, |slot| self.entries[slot as usize].0.is(key))
     }
 
     /// The slot of `key`, if it has one.
@@ -117,18 +110,18 @@ impl<V: Default> KeyTable<V> {
 
     /// The slots of many keys, faster than one by one. `on_new` is told those of the new keys.
     pub(crate) fn slots(&mut self, keys: &EncodedRows, mut on_new: impl FnMut(u32)) -> Vec<u32> {
-        let (mut slots, mut hashes) = (vec![0; keys.len()], [0; BLOCK_KEYS]);
-        for (first, block) in (0..).step_by(BLOCK_KEYS).zip(slots.chunks_mut(BLOCK_KEYS)) {
-            let hashes = &mut hashes[..block.len()];
-            (first..).zip(&mut *hashes).for_each(|(row, hash)| *hash = self.hash(keys.get(row)));
-            for (guess, &hash) in block.iter_mut().zip(&*hashes) {
-                *guess =
-                    self.index.find(widen(hash), |entry| entry.1 == hash).map_or(u32::MAX, |entry| entry.0);
+        let (mut slots, mut hashes, mut rest) = (vec![0; keys.len()], [0; BLOCK_KEYS], keys.iter());
+        for block in slots.chunks_mut(BLOCK_KEYS) {
+            for (hash, key) in hashes.iter_mut().zip(rest.clone()) {
+                *hash = self.hash(key);
+                self.index.prefetch(*hash);
             }
-            self.warm(block.iter().copied());
-            for ((row, slot), &hash) in (first..).zip(block).zip(&*hashes) {
-                let key = keys.get(row);
-                if !self.entries.get(*slot as usize).is_some_and(|entry| same_bytes(&entry.0, key)) {
+            for (guess, &hash) in block.iter_mut().zip(&hashes) {
+                *guess = self.index.find(hash, |_| true).unwrap_or(self.slots.peek());
+                self.prefetch(*guess);
+            }
+            for ((slot, &hash), key) in block.iter_mut().zip(&hashes).zip(&mut rest) {
+                if !self.entries.get(*slot as usize).is_some_and(|entry| entry.0.is(key)) {
                     *slot = self.find_hashed(key, hash).unwrap_or_else(|| {
                         let slot = self.insert(key, hash);
                         on_new(slot);
@@ -140,57 +133,56 @@ impl<V: Default> KeyTable<V> {
         slots
     }
 
-    /// Brings the keys of these slots into the cache, many at once.
+    /// Starts to bring a slot's key and value into the cache.
     #[inline]
-    pub(crate) fn warm(&self, slots: impl Iterator<Item = u32>) {
-        let spilled = |slot: u32| self.entries.get(slot as usize).map(|entry| usize::from(entry.0.spilled()));
-        std::hint::black_box(slots.filter_map(spilled).sum::<usize>());
+    pub(crate) fn prefetch(&self, slot: u32) {
+        prefetch_index(&self.entries, slot as usize);
+        let size = size_of::<(Key, V)>();
+        // Such an entry may end in the next cache line.
+        if !size.is_power_of_two() || !self.entries.as_ptr().addr().is_multiple_of(size) {
+            prefetch_index(&self.entries, slot as usize + 1);
+        }
     }
 
     /// Forgets the keys in these slots, which may repeat.
     pub(crate) fn remove_all(&mut self, slots: impl AsRef<[u32]>) {
         for block in slots.as_ref().chunks(BLOCK_KEYS) {
-            self.warm(block.iter().copied());
-            let find =
-                |&slot: &u32| self.index.find(widen(self.hashes[slot as usize]), |entry| entry.0 == slot);
-            std::hint::black_box(block.iter().filter_map(find).count());
+            block.iter().for_each(|&slot| self.prefetch(slot));
+            block.iter().for_each(|&slot| self.index.prefetch(self.hash(self.key(slot))));
             block.iter().for_each(|&slot| drop(self.remove(slot)));
         }
     }
 
     fn insert(&mut self, key: &[u8], hash: u32) -> u32 {
-        let (slot, key) = (self.slots.acquire(), SmallBytes::from_slice(key));
-        self.long_key_bytes += if key.spilled() { key.len() } else { 0 };
+        let (slot, key) = (self.slots.acquire(), Key::new(key));
+        self.long_key_bytes += key.heap_bytes();
         match self.entries.get_mut(slot as usize) {
             Some(entry) => entry.0 = key,
             None => self.entries.push((key, V::default())),
         }
-        self.hashes.resize(self.entries.len(), 0);
-        self.hashes[slot as usize] = hash;
-        self.index.insert_unique(widen(hash), (slot, hash), |&(_, hash)| widen(hash));
+        self.index.insert(hash, slot);
+        self.prefetch(self.slots.peek());
         slot
     }
 
     /// Forgets the key in `slot`, which a later key will get, and returns its value.
     pub(crate) fn remove(&mut self, slot: u32) -> V {
         let (key, value) = std::mem::take(&mut self.entries[slot as usize]);
-        if let Ok(entry) =
-            self.index.find_entry(widen(self.hashes[slot as usize]), |&(other, _)| other == slot)
-        {
-            entry.remove();
+        if let Some(bytes) = key.bytes() {
+            self.index.remove(self.hash(bytes), slot);
             self.slots.release(slot);
-            self.long_key_bytes -= if key.spilled() { key.len() } else { 0 };
+            self.long_key_bytes -= key.heap_bytes();
         }
         value
     }
 
     #[inline]
     pub(crate) fn key(&self, slot: u32) -> &[u8] {
-        &self.entries[slot as usize].0
+        self.entries[slot as usize].0.bytes().unwrap_or_default()
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.index.len()
+        self.slots.len()
     }
 
     /// All slots are below this.
@@ -199,17 +191,17 @@ impl<V: Default> KeyTable<V> {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.index.is_empty()
+        self.len() == 0
     }
 
-    /// Each key with its slot and value, in an order that differs from run to run.
+    /// Each key with its slot and value.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &[u8], &V)> {
-        self.index.iter().map(|&(slot, _)| (slot, self.key(slot), &self[slot]))
+        (0..).zip(&self.entries).filter_map(|(slot, (key, value))| Some((slot, key.bytes()?, value)))
     }
 
     /// The memory that the live keys take, without what their values point to.
     pub(crate) fn size_bytes(&self) -> usize {
-        self.len() * (size_of::<(SmallBytes, V)>() + 2 * size_of::<(u32, u32)>()) + self.long_key_bytes
+        self.len() * (size_of::<(Key, V)>() + index::MEAN_BYTES_PER_SLOT) + self.long_key_bytes
     }
 }
 
