@@ -9,7 +9,7 @@ use super::builtin::Parameter::{Int, Number, Str, Temporal, Timestamp};
 use super::builtin::{Builtin, Returns, declare, function};
 use crate::arguments::{Arguments, Compiled, Row};
 use crate::decimal::{Decimal, Rounding, scale_of};
-use crate::pattern::{Dialect, Pattern};
+use crate::pattern::{Dialect, LastText, Pattern};
 use crate::wall_clock::{NANOS_PER_MILLI, WallClock, WallTime};
 use crate::{DataType, Expr, TimeZone, TypeKind, Value, parse};
 
@@ -111,7 +111,11 @@ fn formatted_type(arguments: &mut [Expr]) -> Result<DataType> {
 fn date_format(a: Arguments<'_>) -> Result<ArrayRef> {
     let clock = WallClock::new(a.all[0].data_type, a.site.session.time_zone);
     let mut pattern = pattern(a, Dialect::Modern);
-    a.strings(|r, out| pattern.checked(r).map(|p| p.write(out, clock.read_with_offset(r.int(0)), clock.zone)))
+    let mut last = LastText::default();
+    a.strings(|r, out| {
+        let time = clock.read_with_offset(r.int(0));
+        pattern.checked(r).map(|pattern| last.write(out, (pattern, r.str(1)), time, clock.zone))
+    })
 }
 
 fn unixtime_type(arguments: &mut [Expr]) -> Result<DataType> {

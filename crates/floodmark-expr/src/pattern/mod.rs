@@ -4,6 +4,7 @@ mod read;
 mod write;
 
 use floodmark_runtime::{Result, bail};
+pub(crate) use write::LastText;
 
 const MONTHS: [&str; 12] = [
     "January",
@@ -34,6 +35,7 @@ pub(crate) enum Dialect {
 pub(crate) struct Pattern {
     dialect: Dialect,
     items: Vec<Item>,
+    grain_ms: Option<i64>,
 }
 
 enum Item {
@@ -83,7 +85,7 @@ impl Pattern {
         while let Some(parent) = outer.pop() {
             close_section(&mut items, parent);
         }
-        Ok(Self { dialect, items })
+        Ok(Self { dialect, grain_ms: write::grain_ms(&items), items })
     }
 
     /// The most digits of a second's fraction that it has.

@@ -1,5 +1,9 @@
 //! Writing a time by a pattern.
 
+use std::ops::Range;
+
+use floodmark_time::calendar::DAY_MS;
+
 use super::{Dialect, Item, MONTHS, Pattern, WEEKDAYS};
 use crate::TimeZone;
 use crate::text::{append, write_padded};
@@ -10,6 +14,56 @@ struct Moment {
     date: (i64, u32, u32),
     offset_ms: i64,
     zone: TimeZone,
+}
+
+/// The text of the last time that was written. Neighbouring rows mostly fall in the same day or minute.
+#[derive(Default)]
+pub(crate) struct LastText<'a> {
+    /// The source of its pattern, and the wall times that give this text.
+    valid_for: Option<(&'a str, Range<i64>)>,
+    text: String,
+}
+
+impl<'a> LastText<'a> {
+    /// As [`Pattern::write`].
+    #[inline]
+    pub(crate) fn write(
+        &mut self,
+        out: &mut String,
+        (pattern, source): (&Pattern, &'a str),
+        time: (WallTime, i64),
+        zone: TimeZone,
+    ) {
+        let Some(grain_ms) = pattern.grain_ms else { return pattern.write(out, time, zone) };
+        let millis = time.0.millis;
+        if !self
+            .valid_for
+            .as_ref()
+            .is_some_and(|(last, times)| times.contains(&millis) && std::ptr::eq(*last, source))
+        {
+            let start = millis.saturating_sub(millis.rem_euclid(grain_ms));
+            self.valid_for = Some((source, start..start.saturating_add(grain_ms)));
+            self.text.clear();
+            pattern.write(&mut self.text, time, zone);
+        }
+        out.push_str(&self.text);
+    }
+}
+
+/// The span of wall time within which these items give one text, if that is an hour, a minute or the like.
+pub(super) fn grain_ms(items: &[Item]) -> Option<i64> {
+    items.iter().try_fold(DAY_MS, |finest, item| {
+        let grain_ms = match item {
+            Item::Text(_) => DAY_MS,
+            Item::Optional(items) => grain_ms(items)?,
+            Item::Field(letter, _) if b"GuyYQqMLwWdDFEec".contains(letter) => DAY_MS,
+            Item::Field(b'a' | b'H' | b'k' | b'K' | b'h', _) => HOUR_MS,
+            Item::Field(b'm', _) => MINUTE_MS,
+            Item::Field(b's', _) => 1000,
+            Item::Field(..) => return None,
+        };
+        Some(finest.min(grain_ms))
+    })
 }
 
 impl Pattern {

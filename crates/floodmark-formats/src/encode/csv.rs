@@ -93,14 +93,18 @@ impl CsvStyle {
     /// Quotes and escapes the text from `start` on, if it needs it.
     fn quote_from(&self, start: usize, out: &mut Vec<u8>) {
         let is_special = |byte: u8| Some(byte) == self.quote || Some(byte) == self.escape;
-        let ends_cell = |byte: u8| byte == self.delimiter || matches!(byte, b'\n' | b'\r');
+        let ends_cell = |byte: u8| (byte == self.delimiter) | (byte == b'\n') | (byte == b'\r');
+        let [quote, escape] = [self.quote, self.escape].map(|byte| byte.unwrap_or(self.delimiter));
         let text = &out[start..];
         let flink_quotes = || {
             let highest = self.delimiter.max(self.quote.unwrap_or(0));
-            text.iter().any(|byte| *byte <= highest)
-                || text.iter().filter(|byte| **byte & 0xc0 != 0x80).count() > FLINK_MAX_UNQUOTED_CHARS
+            let mut characters = text.iter().filter(|byte| **byte & 0xc0 != 0x80);
+            (text.len() > FLINK_MAX_UNQUOTED_CHARS && characters.nth(FLINK_MAX_UNQUOTED_CHARS).is_some())
+                || text.iter().any(|byte| *byte <= highest)
         };
-        let needs_escapes = text.iter().any(|byte| is_special(*byte) || ends_cell(*byte));
+        // Without an early exit, this looks at many bytes at once.
+        let needs_escapes =
+            text.iter().fold(false, |any, &byte| any | (byte == quote) | (byte == escape) | ends_cell(byte));
         match self.quote {
             _ if needs_escapes => {}
             Some(quote) if self.array_delimiter.is_some() && flink_quotes() => {
