@@ -7,16 +7,16 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use conform::{conform, declared_type, find_by_name};
 use floodmark_expr::{Field, arrow_error};
 use floodmark_runtime::options::Options;
 use floodmark_runtime::{Error, Result, bail, error};
 use parquet::arrow::arrow_reader::{
-    ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::arrow::{ArrowWriter, ProjectionMask};
-use parquet::basic::{Compression, GzipLevel, ZstdLevel};
+use parquet::basic::{Compression, GzipLevel, Type as PhysicalType, ZstdLevel};
 use parquet::file::properties::WriterProperties;
 
 use crate::Columns;
@@ -34,7 +34,7 @@ pub struct ParquetReader {
 impl ParquetReader {
     /// Starts after `skipped_rows`, with batches of about `batch_bytes`.
     pub fn open(file: File, fields: &[Field], skipped_rows: u64, batch_bytes: usize) -> Result<Self> {
-        let builder = open(file)?;
+        let builder = open(file, fields)?;
         let places: Vec<_> =
             fields.iter().map(|field| find_by_name(builder.schema().fields(), &field.name)).collect();
         let mut read: Vec<_> = places.iter().flatten().copied().collect();
@@ -102,7 +102,7 @@ impl ParquetReader {
 /// The columns that a table over the file can declare, and a remark on each that it cannot.
 pub(crate) fn declared_fields(file: File) -> Result<(Vec<Field>, Vec<String>)> {
     let (mut fields, mut remarks) = (Vec::new(), Vec::new());
-    for field in open(file)?.schema().fields() {
+    for field in open(file, &[])?.schema().fields() {
         match declared_type(field.data_type()) {
             Some(data_type) => fields.push(Field::new(field.name(), data_type)),
             None => remarks.push(format!(
@@ -115,10 +115,31 @@ pub(crate) fn declared_fields(file: File) -> Result<(Vec<Field>, Vec<String>)> {
     Ok((fields, remarks))
 }
 
-fn open(file: File) -> Result<ParquetRecordBatchReaderBuilder<File>> {
+fn open(file: File, fields: &[Field]) -> Result<ParquetRecordBatchReaderBuilder<File>> {
     // The Arrow types that a writer happened to use say nothing that the declared types do not.
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    ParquetRecordBatchReaderBuilder::try_new_with_options(file, options).map_err(unreadable)
+    let mut found = ArrowReaderMetadata::load(&file, options.clone()).map_err(unreadable)?;
+    if let Some(schema) = with_int96_in_micros(&found, fields) {
+        found = ArrowReaderMetadata::try_new(found.metadata().clone(), options.with_schema(schema))
+            .map_err(unreadable)?;
+    }
+    Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, found))
+}
+
+/// INT96 times are read as nanoseconds by default, and then a date such as 9999-12-31 wraps around unnoticed.
+fn with_int96_in_micros(found: &ArrowReaderMetadata, fields: &[Field]) -> Option<SchemaRef> {
+    let (stored, mut read) =
+        (found.parquet_schema().root_schema().get_fields(), found.schema().fields().to_vec());
+    let is_nanos = |data_type: &DataType| matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _));
+    let coarser = fields.iter().filter(|field| !is_nanos(&field.data_type.to_arrow()));
+    for place in coarser.filter_map(|field| find_by_name(found.schema().fields(), &field.name)) {
+        if is_nanos(read[place].data_type()) && stored.get(place)?.get_physical_type() == PhysicalType::INT96
+        {
+            let micros = DataType::Timestamp(TimeUnit::Microsecond, None);
+            read[place] = Arc::new(read[place].as_ref().clone().with_data_type(micros));
+        }
+    }
+    (read[..] != found.schema().fields()[..]).then(|| Arc::new(Schema::new(read)))
 }
 
 fn unreadable(cause: impl std::error::Error + Send + Sync + 'static) -> Error {

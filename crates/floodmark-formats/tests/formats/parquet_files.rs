@@ -3,6 +3,9 @@
 use floodmark_expr::{DataType, Field};
 use floodmark_formats::{Encoder, ParquetReader, ParquetWriter};
 use floodmark_runtime::Result;
+use parquet::data_type::{Int96, Int96Type};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
 
 use crate::encoding::{ROW, batch, every_type};
 use crate::support::{assert_mentions, encode, fields, options, temporary_file};
@@ -48,4 +51,24 @@ fn columns_match_by_name_and_change_type_only_without_loss_of_meaning() {
     assert_mentions(&error(&bytes, ("x", DataType::INT)), &["`x` as INT", "Float64"]);
     assert_mentions(&error(&bytes, ("y", DataType::INT)), &["no column `y`", "N, x, ts"]);
     assert_mentions(&error(&bytes[..bytes.len() - 1], ("x", DataType::DOUBLE)), &["as Parquet"]);
+}
+
+#[test]
+fn int96_times_as_flink_writes_them_are_read_up_to_the_year_9999() {
+    let schema = parse_message_type("message flink { required int96 ts; }").unwrap();
+    let mut writer = SerializedFileWriter::new(Vec::new(), schema.into(), Default::default()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    // The nanoseconds of the day in two words, and the Julian day.
+    let times = [[1_500_000_001, 0, 2_460_371], [0, 0, 5_373_484]].map(|words| Int96::from(words.to_vec()));
+    column.typed::<Int96Type>().write_batch(&times, None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    let bytes = writer.into_inner().unwrap();
+    let as_type = |data_type| read(&bytes, &fields([("ts", data_type)]), 0).unwrap();
+    assert_eq!(
+        as_type(DataType::timestamp(3)),
+        [r#"{"ts":"2024-03-01 00:00:01.5"}"#, r#"{"ts":"9999-12-31 00:00:00"}"#]
+    );
+    assert_eq!(as_type(DataType::timestamp(9))[0], r#"{"ts":"2024-03-01 00:00:01.500000001"}"#);
 }
