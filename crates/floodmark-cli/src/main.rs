@@ -1,6 +1,7 @@
 //! The `floodmark` command.
 
 mod advise;
+mod allocator;
 mod args;
 mod check;
 mod console;
@@ -18,7 +19,7 @@ use floodmark_sql::planner::Diagnostics;
 use crate::args::{Cli, Command};
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
 
 const FAILED_RUN: u8 = 1;
 /// As clap has it for wrong flags.

@@ -386,10 +386,17 @@ impl<'a> Arguments<'a> {
     }
 }
 
-/// Refuses text that an Arrow array cannot hold.
+/// Refuses text that an Arrow array cannot hold, or that would leave no memory for its copies.
 pub(crate) fn check_size(bytes: usize) -> Result<()> {
-    if bytes > MAX_BATCH_BYTES {
-        bail!(Limit, "the results for one batch of rows take more than 2 GiB");
+    const SMALL_BYTES: usize = 16 << 20;
+    let limit_bytes = || MAX_BATCH_BYTES.min(floodmark_runtime::usable_memory_bytes() / 8);
+    if bytes > SMALL_BYTES && bytes > limit_bytes() {
+        bail!(
+            Limit,
+            "its results for one batch of rows are over the limit of {} mb, which is an eighth of the memory and at \
+             most 2 gb; raise the memory, or make batches smaller with 'floodmark.batch-size'",
+            limit_bytes() >> 20
+        );
     }
     Ok(())
 }

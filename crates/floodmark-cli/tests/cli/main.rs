@@ -10,6 +10,8 @@ mod http;
 mod jobs;
 mod kafka_options;
 mod killing;
+#[cfg(target_os = "linux")]
+mod memory;
 #[cfg(feature = "browser-tests")]
 mod page;
 mod run;

@@ -18,7 +18,7 @@ use crate::graph::NodeKind;
 use crate::monitor::Activity;
 use crate::operator::Port;
 use crate::position::{Origin, Point, Positions};
-use crate::{ErrorKind, Event, Input, Operator, Output, Result, StateWriter, bail};
+use crate::{AnyBatch, ErrorKind, Event, Input, Operator, Output, Result, StateWriter, bail};
 
 enum Body {
     Operator {
@@ -197,9 +197,17 @@ impl<'a> OperatorStage<'a> {
         output.reporter.inputs = positions;
         let input = Input { batches, events: &events, watermark: before, now: env.context.clock.now() };
         let old_bytes = self.activity.state_bytes as usize;
+        // Results that need positions stay until the call ends.
+        let (mut held_bytes, mut counted_batches) = (0, vec![0; output.ports.len()]);
         let mut pass_on = |output: &mut Output| {
-            for (index, port) in output.ports.iter_mut().enumerate().filter(|(_, port)| port.causes.is_none())
-            {
+            for (index, port) in output.ports.iter_mut().enumerate() {
+                if port.causes.is_some() {
+                    let first_new = std::mem::replace(&mut counted_batches[index], port.batches.len());
+                    let before = held_bytes;
+                    held_bytes += port.batches[first_new..].iter().map(AnyBatch::size_bytes).sum::<usize>();
+                    env.shared.state_memory.resize_results(before, held_bytes)?;
+                    continue;
+                }
                 for batch in port.batches.drain(..) {
                     self.activity.rows_out += batch.num_rows() as u64;
                     self.chain.push(index, batch, Positions::default(), &mut Feed::default())?;
@@ -212,6 +220,7 @@ impl<'a> OperatorStage<'a> {
             let new_bytes = operator.state_bytes();
             env.shared.state_memory.resize(old_bytes, new_bytes).map(|()| new_bytes as u64)
         })?;
+        env.shared.state_memory.resize_results(held_bytes, 0)?;
         let inputs = std::mem::take(&mut output.reporter.inputs);
         let call = Call {
             stage: self.index,
