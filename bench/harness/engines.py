@@ -32,6 +32,8 @@ class Measurement:
     seconds: float
     peak_mb: float
     rows: int | None = None
+    # For Flink, the peak of the heap that outlived a collection.
+    kept_mb: float | None = None
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,8 @@ def measure(command: Sequence[str | Path], folder: Path) -> tuple[float, float, 
 
 def flink(job: Path, folder: Path, settings: Sequence[str] = ()) -> Measurement:
     _, peak_mb, output = measure([sys.executable, BENCH / "flink" / "time", job, *settings], folder)
-    return Measurement(float(output.split()[-1]), peak_mb)
+    kept_mb, seconds = output.split()[-2:]
+    return Measurement(float(seconds), peak_mb, kept_mb=float(kept_mb))
 
 
 def duckdb(tables: str, query: str, folder: Path) -> Measurement:

@@ -17,6 +17,9 @@ INSERT INTO results {query};
 SESSIONS = """
 SELECT k, COUNT(*) FROM SESSION(TABLE keyed PARTITION BY k, DESCRIPTOR(ts), INTERVAL '30' SECOND)
 GROUP BY k, window_start, window_end"""
+TUMBLES = """
+SELECT k, COUNT(*) FROM TUMBLE(TABLE keyed, DESCRIPTOR(ts), INTERVAL '100' SECOND)
+GROUP BY k, window_start, window_end"""
 FILES = """
 CREATE TABLE events (id BIGINT, ts AS TO_TIMESTAMP_LTZ(id, 3), WATERMARK FOR ts AS ts)
 WITH ('connector' = 'filesystem', 'path' = 'events', 'format' = 'csv');
@@ -31,8 +34,8 @@ def generated(query: str) -> Callable[[Path, int], str]:
     return lambda _, size: EVENTS.format(size=size, query=query)
 
 
-def sessions(key: str) -> Callable[[Path, int], str]:
-    return generated(f"WITH keyed AS (SELECT {key} AS k, ts FROM events) {SESSIONS}")
+def by_key(key: str, windows: str) -> Callable[[Path, int], str]:
+    return generated(f"WITH keyed AS (SELECT {key} AS k, ts FROM events) {windows}")
 
 
 def files(overlap: bool) -> Callable[[Path, int], str]:
@@ -47,11 +50,12 @@ def files(overlap: bool) -> Callable[[Path, int], str]:
 
 
 CASES = {
+    "rows of 5,000 keys": (200_000_000, by_key("MOD(id * 7919, 5000)", TUMBLES)),
     "files that follow each other": (10_000, files(overlap=False)),
     "files that overlap in time": (10_000, files(overlap=True)),
     "live keys": (10_000_000, generated("SELECT id, COUNT(*) FROM events GROUP BY id")),
-    "rows of one hot key": (100_000_000, sessions("MOD(id, 1)")),
-    "keys that each appear once": (100_000_000, sessions("id")),
+    "rows of one hot key": (100_000_000, by_key("MOD(id, 1)", SESSIONS)),
+    "keys that each appear once": (100_000_000, by_key("id", SESSIONS)),
 }
 
 

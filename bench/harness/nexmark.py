@@ -92,14 +92,15 @@ def compare(machine: Machine) -> None:
     if machine.with_flink:
         check_rows(machine, queries)
     folder = data(machine, machine.events // CLICKS_PER_EVENT, partitions=2)
-    print_header("Query", "floodmark", "Flink", "Ratio", "Peak MB: floodmark", "Flink")
+    print_header("Query", "floodmark", "Flink", "Ratio", "Peak MB: floodmark", "Flink", "Flink's kept heap")
     ratios = []
     for query in queries:
         ours, theirs = time_query(machine, query, folder)
-        cells = ["", "", f"{ours.peak_mb:.0f}", ""]
+        cells = ["", "", f"{ours.peak_mb:.0f}", "", ""]
         if theirs:
             ratios.append(theirs.seconds / ours.seconds)
             cells = [f"{theirs.seconds:.1f} s", f"{ratios[-1]:.1f}", f"{ours.peak_mb:.0f}", f"{theirs.peak_mb:.0f}"]
+            cells.append(f"{theirs.kept_mb:.0f}")
         print_row(query, f"{ours.seconds:.2f} s", *cells)
     if ratios:
         print(f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.1f}")

@@ -32,6 +32,8 @@ class Variant:
     line: str = json_of(FIELDS)
     files: int = 2
     settings: str = ""
+    # Each pair is a text in the script, and what replaces it.
+    edits: tuple[tuple[str, str], ...] = ()
 
 
 ORDERS = [FIELDS[start:] + FIELDS[:start] for start in range(5)]
@@ -39,7 +41,15 @@ VARIANTS = {
     "plain": Variant(),
     "spaces": Variant(line=json_of(FIELDS, ", ", ": ")),
     "escapes": Variant(line=f"""replace(replace({json_of(FIELDS)}, '/', '\\/'), 'X11', '\\"X\\u00311\\"')"""),
-    "nesting": Variant(changes="{'name': agent, 'screen': {'size': [1920, 1080], 'touch': false}} AS agent"),
+    "nesting": Variant(
+        changes="{'name': agent, 'screen': {'size': [1920, 1080], 'touch': false}} AS agent",
+        edits=(("agent STRING", "agent ROW<name STRING, screen ROW<size ARRAY<INT>, touch BOOLEAN>>"),),
+    ),
+    "nested-key": Variant(
+        changes="{'page': page, 'agent': agent, 'size': [1920, 1080]} AS agent",
+        line=json_of([field for field in FIELDS if field != "page"]),
+        edits=(("page STRING", "page AS agent.page"), ("agent STRING", "agent ROW<page STRING, agent STRING, size ARRAY<INT>>")),
+    ),
     "key-order": Variant(
         line="CASE hash(event_id) % 5 "
         + " ".join(f"WHEN {n} THEN {json_of(order)}" for n, order in enumerate(ORDERS))
@@ -69,8 +79,8 @@ def write(base: Path, variant: Variant, folder: Path) -> None:
     ]
     subprocess.run([sys.executable, "-c", WRITE, f"{base}/clicks/*.json", *statements], check=True)
     script = clicks.script("tumble").read_text()
-    if variant.changes.startswith("{"):
-        script = script.replace("agent STRING", "agent ROW<name STRING, screen ROW<size ARRAY<INT>, touch BOOLEAN>>")
+    for old, new in variant.edits:
+        script = script.replace(old, new, 1)
     (folder / "job.sql").write_text(variant.settings + script)
 
 

@@ -21,7 +21,7 @@ import org.apache.kafka.common.serialization.StringDeserializer;
  * window. So it includes two trips through the broker, and any delay in sending.
  */
 public class Latency {
-    static final int EVENTS_PER_MS = 100, PAGES = 100, WINDOW_MS = 100, WARM_UP_MS = 20_000;
+    static final int EVENTS_PER_MS = 100, PAGES = 100, WINDOW_MS = 100, WARM_UP_MS = 60_000;
     static final long FIRST_MS = 1_700_000_000_000L;
 
     public static void main(String[] args) throws Exception {
