@@ -13,11 +13,11 @@ const TABLES: &str = "
 /// Each row keeps 20 KB of state.
 const GROWS: &str = "SELECT COUNT(*) FROM t GROUP BY CAST(id AS STRING) || REPEAT('x', 20000)";
 
-/// What the query says as it fails in 1 GB of address space.
-fn error_within_a_gigabyte(query: &str, flags: &str) -> String {
+/// What the query says as it fails in 768 MB of address space.
+fn error_under_cap(query: &str, flags: &str) -> String {
     let project = Project::new(&format!("{TABLES}{query};"));
     let run = format!(
-        "ulimit -v 1048576; exec \"$0\" run job.sql --workers 2 --set floodmark.batch-size=1kb {flags}"
+        "ulimit -v 786432; exec \"$0\" run job.sql --workers 2 --set floodmark.batch-size=1kb {flags}"
     );
     let mut shell = Command::new("sh");
     shell.current_dir(project.path()).args(["-c", &run, env!("CARGO_BIN_EXE_floodmark")]);
@@ -26,21 +26,20 @@ fn error_within_a_gigabyte(query: &str, flags: &str) -> String {
 
 #[test]
 fn the_limit_on_state_follows_the_cap_and_names_the_operator() {
-    let stderr = error_within_a_gigabyte(GROWS, "");
-    assert_contains(&stderr, &["GROUP BY: its state", "limit of 213 mb", "'floodmark.state.max-memory'"]);
+    let stderr = error_under_cap(GROWS, "");
+    assert_contains(&stderr, &["GROUP BY: its state", "limit of 128 mb", "'floodmark.state.max-memory'"]);
 }
 
 #[test]
 fn with_too_high_a_limit_on_state_the_cap_itself_is_named() {
-    let stderr = error_within_a_gigabyte(GROWS, "--set floodmark.state.max-memory=9gb");
-    assert_contains(&stderr, &["out of memory", "limit of 1024 mb", "ulimit"]);
+    let stderr = error_under_cap(GROWS, "--set floodmark.state.max-memory=9gb");
+    assert_contains(&stderr, &["out of memory", "limit of 768 mb", "ulimit"]);
 }
 
 #[test]
 fn a_function_with_huge_results_is_stopped() {
-    let stderr =
-        error_within_a_gigabyte("SELECT CHAR_LENGTH(REPEAT(CAST(id AS STRING), 100000000)) FROM t", "");
-    assert_contains(&stderr, &["limit of 80 mb", "'floodmark.batch-size'"]);
+    let stderr = error_under_cap("SELECT CHAR_LENGTH(REPEAT(CAST(id AS STRING), 100000000)) FROM t", "");
+    assert_contains(&stderr, &["limit of 48 mb", "'floodmark.batch-size'"]);
 }
 
 #[test]
@@ -48,6 +47,6 @@ fn results_that_wait_for_the_next_operator_count_as_state() {
     let query = "SELECT MAX(n) FROM (
         SELECT id, COUNT(*) AS n FROM HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '10' MINUTE, INTERVAL '10' DAY)
         WHERE id < 900 GROUP BY window_start, window_end, id) GROUP BY id";
-    let stderr = error_within_a_gigabyte(query, "--set floodmark.state.max-memory=1mb");
+    let stderr = error_under_cap(query, "--set floodmark.state.max-memory=1mb");
     assert_contains(&stderr, &["HOP", "the results that it gives at once", "limit of 1 mb"]);
 }
