@@ -10,6 +10,8 @@ use super::*;
 use crate::kafka::Properties;
 use crate::kafka::link::Link;
 
+const PATIENCE: Duration = Duration::from_secs(60);
+
 type Part = Option<Vec<u8>>;
 
 #[derive(Debug, PartialEq)]
@@ -77,7 +79,7 @@ fn random_messages_come_back_whole_while_fetchers_start_and_stop() {
         let too_large = Message { value: Some(vec![0; 2 << 20]), ..random_message(&mut random) };
         assert_eq!(send(&topic, &too_large, 0), Err(RDKafkaErrorCode::MessageSizeTooLarge));
     }
-    assert!(flush(&producer, Duration::from_secs(120)));
+    assert!(flush(&producer, PATIENCE));
 
     let settings = [
         ("auto.commit.enable", "false"),
@@ -91,16 +93,16 @@ fn random_messages_come_back_whole_while_fetchers_start_and_stop() {
         let wake = Box::new(move || _ = wake.send(()));
         let mut fetcher = Fetcher::start(&consumer, "t", 0, next as i64, wake).unwrap();
         // Some are dropped unread, and most with messages still waiting.
-        let stop = messages.len().min(next + random.usize(..4) * 70);
+        let stop = messages.len().min(next + random.usize(..4) * 200);
         while next < stop {
-            let before = next;
-            for fetched in fetcher.take(random.usize(1..50)).take(random.usize(1..60)) {
-                assert_eq!(fetched.event(), None);
-                assert_eq!(copy_of(&fetched), messages[fetched.offset() as usize]);
-                next = fetched.offset() as usize + 1;
+            let taken = fetcher.take(random.usize(1..50));
+            if taken.len() == 0 {
+                woken.recv_timeout(PATIENCE).unwrap();
             }
-            if next == before && woken.recv_timeout(Duration::from_millis(200)).is_err() {
-                break;
+            for fetched in taken.take(stop - next) {
+                assert_eq!((fetched.event(), fetched.offset()), (None, next as i64));
+                assert_eq!(copy_of(&fetched), messages[next]);
+                next += 1;
             }
         }
         assert!(fetcher.known_end().is_none_or(|end| end == messages.len() as i64));
