@@ -29,6 +29,13 @@ pub(super) fn through_projection(filter: &Expr, projection: &[Expr]) -> bool {
     reads_only(filter, |column| projection[column].as_call().is_none())
 }
 
+/// Whether a filter above a projection limits the row number `column` below it. The ranking must see such a
+/// filter, even if that computes something twice.
+pub(super) fn limits_row_number(filter: &Expr, projection: &[Expr], column: usize) -> bool {
+    filter.columns().iter().any(|&read| projection[read].as_column() == Some(column))
+        && reads_only(filter, |read| projection[read].is_deterministic())
+}
+
 /// Whether the filter cannot be true while all the columns that pass `is_null` are NULL.
 pub(super) fn rejects_nulls(filter: &Expr, is_null: &impl Fn(usize) -> bool) -> bool {
     match filter.as_call() {

@@ -23,7 +23,7 @@ use crate::problems::{Problems, Result, all, invalid, unsupported};
 use crate::rel::{Op, Rel};
 use crate::settings::CDC_DUPLICATES;
 use crate::{Diagnostic, Settings, Span};
-use filters::{pushable, through_projection};
+use filters::{limits_row_number, pushable, through_projection};
 
 pub(crate) use emit::check_emit_settings;
 
@@ -85,7 +85,12 @@ impl<'a> Lowering<'a> {
             }
             Op::Project(exprs) => {
                 let exprs = self.folded(exprs);
-                let pushed = pushable(&mut filters, |filter| through_projection(filter, &exprs));
+                let row_number =
+                    matches!(rel.inputs[0].op, Op::RowNumber(_)).then(|| rel.inputs[0].width() - 1);
+                let pushed = pushable(&mut filters, |filter| {
+                    through_projection(filter, &exprs)
+                        || row_number.is_some_and(|column| limits_row_number(filter, &exprs, column))
+                });
                 let input = self.lower(
                     &rel.inputs[0],
                     pushed.iter().map(|filter| substitute(filter, &exprs)).collect(),
