@@ -285,6 +285,8 @@ impl<S: WindowState> WindowOperator<S> {
         while let Some((window, key)) = self.late_results.pop_closed(self.spec.emit.allowed_lateness_ms, to) {
             self.state.evaluate(&key, window, cause, &mut self.results);
         }
+        // A closed window gives its last result below, so an early one is no longer due.
+        while self.early_results.pop_closed(self.spec.emit.allowed_lateness_ms, to).is_some() {}
         if to >= self.state.due() {
             while self.state.fire_next(self.watermark, to, cause, &mut self.results) {
                 if self.results.is_full() {
