@@ -8,7 +8,7 @@ use rdkafka::mocking::MockCluster;
 
 use super::*;
 use crate::kafka::Properties;
-use crate::kafka::link::Link;
+use crate::kafka::link::{Link, Serve};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -68,7 +68,9 @@ fn random_messages_come_back_whole_while_fetchers_start_and_stop() {
     let properties = Properties::new([("bootstrap.servers", &*cluster.bootstrap_servers())]).unwrap();
     let link = Link::new(&properties, &Context::detached(Arc::new(SystemClock::default())));
 
-    let producer: Arc<Producer> = Arc::new(link.client(&[("enable.idempotence", "true")], &[]).unwrap());
+    let producer: Arc<Producer> = Arc::new(
+        link.client(&[("enable.idempotence", "true"), ("delivery.report.only.error", "true")], &[]).unwrap(),
+    );
     assert!(Topic::for_writing(&producer, "t\0").is_err());
     let topic = Topic::for_writing(&producer, "t").unwrap();
     let messages: Vec<_> = (0..1500).map(|_| random_message(&mut random)).collect();
@@ -79,7 +81,11 @@ fn random_messages_come_back_whole_while_fetchers_start_and_stop() {
         let too_large = Message { value: Some(vec![0; 2 << 20]), ..random_message(&mut random) };
         assert_eq!(send(&topic, &too_large, 0), Err(RDKafkaErrorCode::MessageSizeTooLarge));
     }
-    assert!(flush(&producer, PATIENCE));
+    let step = Duration::from_millis(10);
+    assert!((0..PATIENCE.as_millis() / step.as_millis()).any(|_| {
+        producer.serve();
+        flush(&producer, step)
+    }));
 
     let settings = [
         ("auto.commit.enable", "false"),
