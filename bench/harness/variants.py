@@ -48,7 +48,10 @@ VARIANTS = {
     "nested-key": Variant(
         changes="{'page': page, 'agent': agent, 'size': [1920, 1080]} AS agent",
         line=json_of([field for field in FIELDS if field != "page"]),
-        edits=(("page STRING", "page AS agent.page"), ("agent STRING", "agent ROW<page STRING, agent STRING, size ARRAY<INT>>")),
+        edits=(
+            ("page STRING", "page AS agent.page"),
+            ("agent STRING", "agent ROW<page STRING, agent STRING, size ARRAY<INT>>"),
+        ),
     ),
     "key-order": Variant(
         line="CASE hash(event_id) % 5 "
