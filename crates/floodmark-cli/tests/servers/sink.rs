@@ -79,8 +79,29 @@ fn an_updating_result_reads_back_as_the_same_table() {
         }
         rows.sort();
         assert_eq!(rows, [("a".into(), 5), ("c".into(), 3)], "{connector}");
-        assert_eq!(topic.values().contains(&"null".into()), connector == "upsert-kafka");
     }
+}
+
+/// The changes are read, not computed: an aggregate may leave out a row that soon goes again.
+#[test]
+fn a_delete_becomes_a_tombstone() {
+    let topic = Topic::new("tombstones", 1);
+    let script = format!(
+        "CREATE TABLE s (k STRING, n INT, PRIMARY KEY (k) NOT ENFORCED)
+         WITH ('connector' = 'filesystem', 'path' = 's.json', 'format' = 'debezium-json');
+         CREATE TABLE t (k STRING, n INT, PRIMARY KEY (k) NOT ENFORCED)
+         WITH ({}, 'key.format' = 'csv', 'value.format' = 'csv');
+         INSERT INTO t SELECT * FROM s;",
+        topic.options("upsert-kafka")
+    );
+    let changes = r#"{"op":"c","after":{"k":"a","n":1}}
+        {"op":"d","before":{"k":"a","n":1}}"#;
+    Project::new(&script).with("s.json", changes).run("run job.sql").exits(0);
+
+    let messages = topic.messages();
+    let written: Vec<_> =
+        messages.iter().map(|message| [text(message.key()), text(message.payload())]).collect();
+    assert_eq!(written, [["a", "a,1"], ["a", "null"]]);
 }
 
 #[test]
