@@ -55,7 +55,13 @@ impl Location {
     }
 
     /// Writes an object whole and durably, or not at all. `false` if it exists already.
-    pub(super) fn create(&self, object: &str, content: PutPayload) -> Result<bool> {
+    /// `is_rival` picks the objects whose writers may have removed this one while it was unfinished.
+    pub(super) fn create(
+        &self,
+        object: &str,
+        content: PutPayload,
+        is_rival: impl Fn(&str) -> bool,
+    ) -> Result<bool> {
         match self.executor.block_on(self.objects.put_opts(
             &self.path(object),
             content,
@@ -63,6 +69,13 @@ impl Location {
         )) {
             Ok(_) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+
+            Err(cause)
+                if is_not_found(&cause)
+                    && self.list().is_ok_and(|names| names.iter().any(|name| is_rival(name))) =>
+            {
+                Ok(false)
+            }
             Err(cause) => Err(self.failure("write", object, cause)),
         }
     }
@@ -97,14 +110,18 @@ impl Location {
     }
 
     fn failure(&self, action: &str, object: &str, cause: object_store::Error) -> Error {
-        let mut causes =
-            std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source());
-        let reason = match causes.find_map(|cause| cause.downcast_ref::<std::io::Error>()) {
-            Some(cause) => cause.to_string(),
-            None => cause.to_string(),
-        };
+        let reason = io_cause(&cause).map_or_else(|| cause.to_string(), ToString::to_string);
         error!(Io, "cannot {action} {}: {reason}", self.describe(object)).caused_by(cause)
     }
+}
+
+fn io_cause(error: &object_store::Error) -> Option<&std::io::Error> {
+    std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source())
+        .find_map(|cause| cause.downcast_ref())
+}
+
+fn is_not_found(error: &object_store::Error) -> bool {
+    io_cause(error).is_some_and(|cause| cause.kind() == std::io::ErrorKind::NotFound)
 }
 
 impl fmt::Display for Location {

@@ -68,8 +68,9 @@ impl Log {
 
     /// Adds the entry `number`. `false` if another run has written that entry or a later one.
     pub(super) fn append(&self, number: u64, head: Head, sections: &[Section]) -> Result<bool> {
+        let is_rival = |other: &str| self::number(other).is_some_and(|other| other >= number);
         // Creating alone proves nothing: the other run may have removed its entry of this number by now.
-        Ok(self.0.create(&name(number), format::encode(head, sections))?
+        Ok(self.0.create(&name(number), format::encode(head, sections), is_rival)?
             && self.numbers()?.last().is_none_or(|last| *last <= number))
     }
 
