@@ -1,14 +1,12 @@
 //! VALUES: a source with one partition of constant rows.
 
+use floodmark_connectors::{read_cursor, write_cursor};
 use floodmark_expr::{Expr, Session, build_array};
 use floodmark_planner::plan::Column;
 use floodmark_runtime::source::{Chunk, Decoded, Partition, PartitionReader, Read, Waker};
 use floodmark_runtime::{Context, Result, Source};
 
 use crate::Rows;
-
-/// The cursor after the rows.
-const DONE: u8 = 1;
 
 #[derive(Clone)]
 pub(crate) struct Values {
@@ -42,7 +40,8 @@ impl Source for Values {
     }
 
     fn open(&self, _: &Context, partition: &Partition, _: Waker) -> Result<Box<dyn PartitionReader>> {
-        Ok(Box::new(Unread((partition.cursor != [DONE]).then(|| self.clone()))))
+        let is_read: bool = read_cursor(&partition.cursor)?;
+        Ok(Box::new(Unread((!is_read).then(|| self.clone()))))
     }
 }
 
@@ -50,9 +49,8 @@ struct Unread(Option<Values>);
 
 impl PartitionReader for Unread {
     fn read(&mut self, _: usize) -> Result<Read> {
-        Ok(self.0.take().map_or(Read::End, |values| {
-            let size_bytes = values.rows.len();
-            Read::Chunk(Chunk { size_bytes, cursor: vec![DONE], decode: Box::new(move || values.evaluate()) })
-        }))
+        let Some(values) = self.0.take() else { return Ok(Read::End) };
+        let (size_bytes, cursor) = (values.rows.len(), write_cursor(&true)?);
+        Ok(Read::Chunk(Chunk { size_bytes, cursor, decode: Box::new(move || values.evaluate()) }))
     }
 }

@@ -153,3 +153,11 @@ fn a_partition_value_cannot_leave_its_folder() {
     push_escaped(&mut name, "../a b=é:\n");
     assert_eq!(name, "..%2Fa b%3Dé%3A%0A");
 }
+
+#[test]
+fn a_stored_committable_of_version_1_is_read() {
+    let commit::Prepared::V1(files) = commit::Prepared::decode(b"files\0\x01\x05out/a\xac\x02\x01").unwrap();
+    let files: Vec<_> =
+        files.iter().map(|file| (file.path.to_str(), file.size_bytes, file.is_closed)).collect();
+    assert_eq!(files, [(Some("out/a"), 300, true)]);
+}

@@ -138,6 +138,13 @@ mod tests {
     }
 
     #[test]
+    fn a_stored_cursor_of_version_1_is_read() {
+        let read = |cursor| crate::read_cursor::<Progress>(cursor).unwrap();
+        assert_eq!(read(&[1, 84, 0]), Progress { next: 42, end: None });
+        assert_eq!(read(&[1, 84, 1, 216, 4]), Progress { next: 42, end: Some(300) });
+    }
+
+    #[test]
     fn a_mode_names_the_option_that_it_lacks() {
         let error = startup(&[("mode", "timestamp")], None).unwrap_err();
         assert_eq!(error.to_string(), "the option 'scan.startup.timestamp-millis' is missing");

@@ -265,3 +265,30 @@ impl SinkWriter for PendingWriter {
         Ok(Some(std::mem::take(&mut self.messages.bytes)).filter(|bytes| bytes.len() > self.head.len()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kafka::outgoing::OutgoingMessage;
+
+    #[test]
+    fn a_stored_committable_of_version_1_is_read() {
+        let stored = [b"kafka1\x04id-t\x01t\
+            \x01\x01\0\0\0k\x02\x01\0\0\0v\x03\x08\0\0\0\x09\0\0\0\0\0\0\0\x04\x01\0\0\0u\x05\x04\0\0\0\x02\0\0\0\
+            \x06\x01\0\0\0h\x07\x01\0\0\0i\0"
+            .to_vec()];
+        let (identity, mut messages) = decode(&stored).unwrap();
+        assert_eq!(identity, Some(Identity { transactional_id: "id-t".into(), topic: "t".into() }));
+        let mut message = OutgoingMessage::default();
+        message.read_from(&mut messages[0]).unwrap();
+        let expected = OutgoingMessage {
+            key: Some(b"k"),
+            value: Some(b"v"),
+            timestamp_ms: Some(9),
+            topic: Some("u"),
+            partition: Some(2),
+            headers: vec![(b"h", Some(b"i"))],
+        };
+        assert_eq!((message, messages[0].len()), (expected, 0));
+    }
+}

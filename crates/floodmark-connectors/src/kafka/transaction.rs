@@ -33,11 +33,36 @@ pub(super) struct Identity {
 }
 
 /// The last checkpoint whose messages are committed, and who committed them.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 struct Marker {
     checkpoint: u64,
     job_id: String,
     attempt: u64,
+}
+
+impl Marker {
+    const TAG: &str = "floodmark";
+    const VERSION: &str = "1";
+
+    /// What is stored beside the offset, which is the checkpoint's number.
+    fn metadata(&self) -> String {
+        format!("{}/{}/{}/{}", Self::TAG, Self::VERSION, self.job_id, self.attempt)
+    }
+
+    fn read(group: &str, offset: i64, metadata: &str) -> Result<Self> {
+        let checkpoint = offset.cast_unsigned();
+        match metadata.split('/').collect::<Vec<_>>()[..] {
+            [Self::TAG, Self::VERSION, job_id, attempt] if let Ok(attempt) = attempt.parse() => {
+                Ok(Self { checkpoint, job_id: job_id.into(), attempt })
+            }
+            [Self::TAG, ..] => bail!(
+                Checkpoint,
+                "the progress marker in the group '{group}' was written by a later floodmark; upgrade this one"
+            ),
+            // Some other program uses the group, which is as if another job did.
+            _ => Ok(Self { checkpoint, job_id: String::new(), attempt: 0 }),
+        }
+    }
 }
 
 pub(super) struct Committer {
@@ -94,11 +119,7 @@ impl Committer {
             attempts += 1;
             match self.transact(&mut sender, checkpoint, unsent) {
                 Ok(()) => {
-                    self.marker = Some(Marker {
-                        checkpoint,
-                        job_id: self.run.job_id.clone(),
-                        attempt: self.run.attempt,
-                    });
+                    self.marker = Some(self.marker_of(checkpoint));
                     (self.sender, self.last_commit) = (Some(sender), Some(Instant::now()));
                     return Ok(());
                 }
@@ -106,6 +127,10 @@ impl Committer {
                 Err(_) => {}
             }
         }
+    }
+
+    fn marker_of(&self, checkpoint: u64) -> Marker {
+        Marker { checkpoint, job_id: self.run.job_id.clone(), attempt: self.run.attempt }
     }
 
     fn own_marker(&self) -> Option<&Marker> {
@@ -148,20 +173,17 @@ impl Committer {
         })?;
         crash_point("kafka-fenced");
 
-        self.marker = link.retry(&self.admin.client, "read the progress marker", |client| {
+        let stored = link.retry(&self.admin.client, "read the progress marker", |client| {
             let mut query = TopicPartitionList::new();
             query.add_partition(topic, 0);
             let answer = client.committed_offsets(query, REQUEST_TIMEOUT)?;
             let Some(element) = answer.find_partition(topic, 0) else { return Ok(None) };
             element.error()?;
-            let Offset::Offset(checkpoint) = element.offset() else { return Ok(None) };
-            let (job_id, attempt) = element.metadata().split_once('/').unwrap_or_default();
-            Ok(Some(Marker {
-                checkpoint: checkpoint as u64,
-                job_id: job_id.into(),
-                attempt: attempt.parse().unwrap_or(0),
-            }))
+            let Offset::Offset(offset) = element.offset() else { return Ok(None) };
+            Ok(Some((offset, element.metadata().to_owned())))
         })?;
+        self.marker =
+            stored.map(|(offset, metadata)| Marker::read(transactional_id, offset, &metadata)).transpose()?;
         Ok(sender)
     }
 
@@ -187,7 +209,7 @@ impl Committer {
         let mut marker = TopicPartitionList::new();
         let mut element = marker.add_partition(&self.identity.topic, 0);
         element.set_offset(Offset::Offset(checkpoint as i64)).map_err(|cause| failure(ACTION, &cause))?;
-        element.set_metadata(format!("{}/{}", self.run.job_id, self.run.attempt));
+        element.set_metadata(self.marker_of(checkpoint).metadata());
         let Some(group) = self.admin.client.group_metadata() else {
             bail!(Internal, "the marker has no group")
         };
@@ -202,5 +224,20 @@ impl Committer {
             Ok(outcome) => outcome.map_err(|cause| failure(ACTION, &cause)),
             Err(_) => bail!(Io, "cannot {ACTION}: the group's coordinator does not answer"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_marker_of_version_1_is_read_and_a_later_one_refused() {
+        let stored = "floodmark/1/00c0ffee00c0ffee/12";
+        let marker = Marker { checkpoint: 7, job_id: "00c0ffee00c0ffee".into(), attempt: 12 };
+        assert_eq!(Marker::read("group", 7, stored).unwrap(), marker);
+        assert_eq!(marker.metadata(), stored);
+        assert!(Marker::read("group", 7, "floodmark/2/a/1").unwrap_err().to_string().contains("upgrade"));
+        assert_eq!(Marker::read("group", 7, "").unwrap().job_id, "");
     }
 }
