@@ -39,7 +39,7 @@ pub(crate) fn kill_somewhere(project: &Project, random: &mut Rng) -> bool {
     eventually(|| (newest_entry(project) >= target || run.has_exited()).then_some(())).unwrap();
     std::thread::sleep(Duration::from_micros(random.u64(..20_000)));
     let finished = run.stop_with("KILL");
-    assert!(matches!(finished.code, None | Some(0)), "{}", finished.stderr);
+    assert!(finished.signal == Some(libc::SIGKILL) || finished.code == Some(0), "{}", finished.stderr);
     finished.code.is_none()
 }
 
@@ -49,7 +49,7 @@ pub(crate) fn crash_at(project: &Project, step: &str, pass: u32, workers: usize)
     let mut run = Running::start(command.env("FLOODMARK_CRASH_AT", format!("{step}:{pass}")));
     assert!(eventually(|| run.has_exited().then_some(())).is_some(), "the job never came to {step}");
     let finished = run.finish();
-    assert_eq!(finished.code, None, "the job ended before {step}:\n{}", finished.stderr);
+    assert_eq!(finished.signal, Some(libc::SIGABRT), "the job ended before {step}:\n{}", finished.stderr);
 }
 
 /// Compares sorted rows, and says how they differ without printing them all.

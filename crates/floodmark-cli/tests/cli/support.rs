@@ -1,6 +1,7 @@
 //! Starts the binary and watches what it prints.
 
 use std::io::{Read, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::{Arc, Mutex};
@@ -183,7 +184,8 @@ impl Running {
             self.child.kill().unwrap();
         }
         let (stdout, stderr) = (self.stdout.read_to_end(), self.stderr.read_to_end());
-        Finished { code: status.and_then(|status| status.code()), stdout, stderr }
+        let (code, signal) = status.map_or((None, None), |status| (status.code(), status.signal()));
+        Finished { code, signal, stdout, stderr }
     }
 }
 
@@ -197,6 +199,7 @@ impl Drop for Running {
 pub(crate) struct Finished {
     /// `None` if it hung or a signal killed it.
     pub(crate) code: Option<i32>,
+    pub(crate) signal: Option<i32>,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
 }

@@ -128,6 +128,12 @@ impl Topic {
         messages
     }
 
+    /// Waits for so many messages: a broker acknowledges a transaction before readers see it.
+    pub(crate) fn await_messages(&self, count: usize) -> &Self {
+        crate::support::eventually(|| (self.messages().len() >= count).then_some(()));
+        self
+    }
+
     /// The values of all committed messages, sorted.
     pub(crate) fn values(&self) -> Vec<String> {
         let mut values: Vec<_> = self.messages().iter().map(|message| text(message.payload())).collect();

@@ -87,15 +87,20 @@ impl Pipeline {
 
     /// Waits until the running job has written everything.
     pub(crate) fn await_output(&self) {
+        assert!(self.catches_up(), "the job has not written everything");
+    }
+
+    fn catches_up(&self) -> bool {
         let expected = self.expected();
         let has_all =
             |rows: [Vec<String>; 2]| rows.iter().zip(&expected).all(|(rows, all)| rows.len() >= all.len());
-        eventually(|| has_all(self.written(true)).then_some(()));
+        eventually(|| has_all(self.written(true)).then_some(())).is_some()
     }
 
     /// Lets `run` catch up, stops it, and compares what is committed with the model.
     pub(crate) fn assert_completes(&self, run: Running, ignores_repeats: bool) -> String {
-        self.await_output();
+        // If it does not, the comparison tells more.
+        self.catches_up();
         let stderr = run.stop_with("TERM").exits(0).stderr;
         for (rows, expected) in self.written(ignores_repeats).iter().zip(self.expected()) {
             assert_same_rows(rows, &expected, &stderr);

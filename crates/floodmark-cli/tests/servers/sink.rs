@@ -25,7 +25,9 @@ fn keys_timestamps_and_headers_arrive_with_every_guarantee_and_codec() {
         );
         Project::new(&script).run("run job.sql").exits(0);
 
-        let [message] = &topic.messages()[..] else { panic!("{guarantee}: not one message") };
+        let [message] = &topic.await_messages(1).messages()[..] else {
+            panic!("{guarantee}: not one message")
+        };
         assert_eq!([text(message.key()), text(message.payload())], ["foobar", "1"]);
         assert_eq!(message.timestamp().to_millis(), Some(1500));
         let header = message.headers().unwrap().get(0);

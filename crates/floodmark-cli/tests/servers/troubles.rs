@@ -79,9 +79,10 @@ fn a_partition_with_a_fast_clock_is_parked() {
     let project = counting(&table("clicks", &topic, EARLIEST), "SELECT * FROM clicks");
     let job = start(&project, "--set floodmark.read-ahead=1kb --set floodmark.batch-size=1kb");
     let name = format!("{}-1", topic.name);
-    let said = job.stderr.wait_for(&format!("Partition '{name}' is parked at 1970-01-01 02:00:00"));
+    job.stderr.wait_for(&format!("Partition '{name}' is parked at 1970-01-01 02:00:00"));
+    let said = job.stderr.wait_for("ahead of one that is read to its end");
     let jump = format!("the record at offset 1 of {name} jumped 1 h 59 min ahead");
-    assert_contains(&said, &[&jump, "ahead of one that is read to its end", "'watermark.max-jump'"]);
+    assert_contains(&said, &[&jump, "'watermark.max-jump'"]);
 }
 
 #[test]

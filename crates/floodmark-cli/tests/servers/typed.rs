@@ -45,7 +45,7 @@ fn windows_go_by_the_messages_timestamps_and_are_written_once_over_restarts() {
         env.execute().unwrap();
     }
 
-    let messages = output.messages();
+    let messages = output.await_messages(19).messages();
     let written = messages
         .iter()
         .map(|sum| (sum.timestamp().to_millis().unwrap(), text(sum.key()), text(sum.payload())));

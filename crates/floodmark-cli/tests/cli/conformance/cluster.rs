@@ -14,7 +14,7 @@ fn cases_with_state_give_the_same_rows_on_three_nodes() {
         let stdout = runs.iter().map(|run| run.stdout.as_str()).collect();
         let stderr = runs.iter().map(|run| run.stderr.as_str()).collect();
         let code = codes[0].filter(|_| codes.iter().all(|code| *code == codes[0]));
-        let problem = compare::with_flink(case, &Finished { code, stdout, stderr }).err()?;
+        let problem = compare::with_flink(case, &Finished { code, signal: None, stdout, stderr }).err()?;
         Some(format!("{} {codes:?}: {problem}", case.display()))
     });
     assert_eq!(failures.take(5).collect::<Vec<_>>(), Vec::<String>::new());

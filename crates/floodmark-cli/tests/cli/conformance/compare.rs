@@ -16,7 +16,9 @@ pub(super) fn with_flink(case: &Path, run: &Finished) -> Result<(), String> {
     let outcome = format!("exit status {:?}, stderr {stderr:.300}", run.code);
     if case.join("expected.error").exists() {
         let is_bug = stderr.contains("panicked") || stderr.contains("a bug in floodmark");
-        let clean = matches!(run.code, Some(1 | 2)) && !stderr.is_empty() && !is_bug;
+        // Flink's words are in `expected.error`, and some of ours beside them.
+        let words = std::fs::read_to_string(case.join("our.error")).map_err(|_| "it has no our.error")?;
+        let clean = matches!(run.code, Some(1 | 2)) && stderr.contains(words.trim()) && !is_bug;
         return if clean { Ok(()) } else { Err(format!("expected a clean error, got {outcome}")) };
     }
     if run.code != Some(0) {

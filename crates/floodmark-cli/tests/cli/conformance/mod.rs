@@ -26,11 +26,11 @@ macro_rules! groups {
         })+
 
         #[test]
-        fn other_groups() {
+        fn every_case_is_in_a_group() {
             let mut cases = cases_in(&root());
             assert!(!cases.is_empty());
             cases.retain(|case| ![$(stringify!($group)),+].iter().any(|name| case.starts_with(root().join(name))));
-            check_cases(&cases);
+            assert_eq!(cases, [] as [PathBuf; 0]);
         }
     };
 }
