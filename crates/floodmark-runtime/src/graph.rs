@@ -26,6 +26,22 @@ pub(crate) struct Node {
     /// For each input, the outlets whose union it is.
     pub(crate) inputs: Vec<Vec<Outlet>>,
     pub(crate) kind: NodeKind,
+    /// What it does, in more detail than its name.
+    pub(crate) meaning: String,
+}
+
+impl Node {
+    /// The outlets of all its inputs.
+    pub(crate) fn outlets(&self) -> impl Iterator<Item = &Outlet> {
+        self.inputs.iter().flatten()
+    }
+
+    pub(crate) fn state_name(&self) -> &str {
+        match &self.kind {
+            NodeKind::Operator(spec) => &spec.state_name,
+            _ => &self.name,
+        }
+    }
 }
 
 pub(crate) enum NodeKind {
@@ -113,7 +129,7 @@ pub struct OperatorSpec {
 
 impl OperatorSpec {
     /// `state_name` says what the state is, so that it finds its operator again in a changed job. Users
-    /// read it when it does not. Equal names are numbered in the order they are added.
+    /// read it when it does not.
     pub fn new(
         state_name: impl Into<String>,
         factory: impl Fn(&Context) -> Result<Box<dyn Operator>> + Send + Sync + 'static,
@@ -205,10 +221,17 @@ impl Graph {
         let [] = self.add(name, &[input], NodeKind::Sink(sink));
     }
 
+    /// Says what the node that `output` comes from does. It tells later states of the same name apart.
+    pub fn explain(&mut self, output: Stream, meaning: String) {
+        if let [outlet] = self.streams[output.0][..] {
+            self.nodes[outlet.node].meaning = meaning;
+        }
+    }
+
     fn add<const PORTS: usize>(&mut self, name: &str, inputs: &[Stream], kind: NodeKind) -> [Stream; PORTS] {
         let inputs = inputs.iter().map(|input| self.streams[input.0].clone()).collect();
         let node = self.nodes.len();
-        self.nodes.push(Node { name: name.into(), inputs, kind });
+        self.nodes.push(Node { name: name.into(), inputs, kind, meaning: String::new() });
         std::array::from_fn(|port| self.stream(vec![Outlet { node, port }]))
     }
 

@@ -31,6 +31,11 @@ pub trait Source: Send + Sync + 'static {
     /// first run; partitions that are new in any other call should be read from their beginning.
     fn discover(&self, context: &Context, is_first: bool) -> Result<Vec<Partition>>;
 
+    /// What is the same for all the names of one partition, so that a restore knows it under another.
+    fn identity(&self, partition: &str) -> String {
+        partition.to_owned()
+    }
+
     /// How often to look for new partitions.
     fn discovery_interval(&self) -> Option<Duration> {
         None

@@ -79,6 +79,10 @@ impl<'a> Builder<'a> {
             return Ok(*stream);
         }
         let stream = self.add(plan)?;
+        // A scan's columns depend on all its readers.
+        if !matches!(plan.node, Node::Scan { .. }) {
+            self.graph.explain(stream, plan.explain_step());
+        }
         self.streams.insert(Arc::as_ptr(plan), (Arc::clone(plan), stream));
         Ok(stream)
     }

@@ -31,7 +31,7 @@ pub(crate) fn build(
     let (own_key, decoder) = (key.to_vec(), RowDecoder::of(&plan.columns));
     let ttl_ms = builder.environment().ttl_ms;
     let spec =
-        OperatorSpec::new(state_name(&name, &plan.columns, key, &columns.join(", ")), move |context| {
+        OperatorSpec::new(state_name("UPSERT", &plan.columns, key, &columns.join(", ")), move |context| {
             Ok(Box::new(Upsert {
                 key: own_key.clone(),
                 decoder: decoder.clone(),
@@ -134,5 +134,27 @@ impl Operator for Upsert {
 
     fn state_bytes(&self) -> usize {
         self.rows.size_bytes() + self.row_bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Only a Kafka sink brings this operator into a script, so `tests/checkpoints` lacks it.
+    #[test]
+    fn a_stored_state_of_version_1_is_read() {
+        let mut upsert = Upsert {
+            key: Vec::new(),
+            decoder: RowDecoder::new([]),
+            remembers: true,
+            rows: KeyTable::default(),
+            row_bytes: 0,
+            lifetimes: Lifetimes::new(Some(10)),
+            started_at: 0,
+        };
+        upsert.restore(0, b"\x01k\x01\x0a\x02\x03old\x03new").unwrap();
+        assert!(upsert.next_processing_timer().is_some_and(|due| due >= 15));
+        assert_eq!(upsert.apply(b"k", b"new", RowKind::Delete, 6), Some(&b"old"[..]));
     }
 }

@@ -65,6 +65,11 @@ impl Source for FileSource {
         Ok(files.into_iter().map(|name| Partition { name, cursor: Vec::new() }).collect())
     }
 
+    fn identity(&self, partition: &str) -> String {
+        std::fs::canonicalize(partition)
+            .map_or_else(|_| partition.to_owned(), |path| path.display().to_string())
+    }
+
     fn discovery_interval(&self) -> Option<Duration> {
         self.monitor_interval
     }

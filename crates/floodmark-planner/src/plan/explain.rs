@@ -12,6 +12,13 @@ use super::{
 };
 use crate::Job;
 
+impl Plan {
+    /// Its own line of [`Job::explain`].
+    pub fn explain_step(&self) -> String {
+        describe(self)
+    }
+}
+
 impl Job {
     /// The plan as a tree, with each result on top and the tables at the bottom.
     pub fn explain(&self) -> String {

@@ -1,6 +1,6 @@
 //! The one thread of a job that finds partitions, starts barriers, stores checkpoints and commits.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::OnceLock;
 use std::thread::Thread;
 use std::time::{Duration, Instant};
@@ -9,6 +9,7 @@ use floodmark_time::EpochMillis;
 use parking_lot::Mutex;
 
 use super::message::{Barrier, Blob, Command, Reply, WorkerSnapshot};
+use super::namesakes;
 use super::shared::Environment;
 use super::snapshot::{self, PartitionSnapshot, SINK, SOURCE, SourceSnapshot};
 use crate::checkpoint::{Checkpoint, Section};
@@ -130,7 +131,7 @@ impl<'a> Coordinator<'a> {
         let mut known = KnownSource {
             node,
             source,
-            names: partitions.iter().map(|partition| partition.name.clone()).collect(),
+            names: HashSet::new(),
             next_discovery: None,
             caught_up: vec![None; self.env.context.workers],
         };
@@ -141,7 +142,9 @@ impl<'a> Coordinator<'a> {
             );
             self.env.context.monitor.notice(&notice);
         } else {
-            partitions.extend(known.discover(self.env, is_first, is_new_job)?);
+            let found = known.discover(self.env, is_first)?;
+            known.recognise(self.env, &mut partitions, &found);
+            partitions.extend(known.take_new(found, is_new_job));
         }
         let (stage, may_grow) = (self.sources.len(), known.next_discovery.is_some());
         self.mailbox.command(Command::Partitions { stage, partitions: partitions.into(), may_grow });
@@ -219,7 +222,8 @@ impl<'a> Coordinator<'a> {
     fn discover(&mut self) -> Result<()> {
         for (stage, source) in self.sources.iter_mut().enumerate() {
             if source.next_discovery.is_some_and(|due| due <= Instant::now()) {
-                let partitions = source.discover(self.env, false, false)?;
+                let found = source.discover(self.env, false)?;
+                let partitions = source.take_new(found, false);
                 if !partitions.is_empty() {
                     self.mailbox.command(Command::Partitions {
                         stage,
@@ -264,6 +268,7 @@ impl<'a> Coordinator<'a> {
                 sections.push(section(SOURCE, known.node, snapshot::encode(source)?));
             }
             sections.extend(committables.iter().map(|(node, bytes)| section(SINK, *node, bytes.0.clone())));
+            sections.push(namesakes::section(topology)?);
             size_bytes = sections.iter().map(|section| section.bytes.len() as u64).sum();
 
             store.publish(&Checkpoint {
@@ -301,17 +306,43 @@ impl<'a> Coordinator<'a> {
 }
 
 impl KnownSource<'_> {
+    fn discover(&mut self, env: Environment<'_>, is_first: bool) -> Result<Vec<Partition>> {
+        let found = env.guarded(self.node, || self.source.discover(env.context, is_first))?;
+        self.next_discovery =
+            self.source.discovery_interval().filter(|_| !self.source.is_bounded()).and_then(after);
+        Ok(found)
+    }
+
+    /// Takes note of a checkpoint's partitions, under the names that they are found by now.
+    fn recognise(&mut self, env: Environment<'_>, stored: &mut [PartitionSnapshot], found: &[Partition]) {
+        let mut new: HashSet<_> = found.iter().map(|partition| &partition.name).collect();
+        let mut missing: Vec<_> =
+            stored.iter_mut().filter(|partition| !new.remove(&partition.name)).collect();
+        if !missing.is_empty() {
+            let mut by_identity: HashMap<_, _> =
+                new.into_iter().map(|name| (self.source.identity(name), name)).collect();
+            missing.retain_mut(|partition| {
+                let new_name = by_identity.remove(&self.source.identity(&partition.name));
+                new_name.inspect(|name| partition.name.clone_from(name)).is_none()
+            });
+            if let (Some(old), Some(new)) = (missing.first(), by_identity.values().min())
+                && by_identity.len() == found.len()
+            {
+                env.context.monitor.notice(&format!(
+                    "{} no longer has any partition of the checkpoint, such as {}; {new} and any others count as \
+                     new, and are read from their start",
+                    env.topology().nodes[self.node].name,
+                    old.name
+                ));
+            }
+        }
+        self.names = stored.iter().map(|partition| partition.name.clone()).collect();
+    }
+
     /// The partitions that are new. Only those of a new job are sure not to be behind its watermark.
-    fn discover(
-        &mut self,
-        env: Environment<'_>,
-        is_first: bool,
-        is_new_job: bool,
-    ) -> Result<Vec<PartitionSnapshot>> {
+    fn take_new(&mut self, found: Vec<Partition>, is_new_job: bool) -> Vec<PartitionSnapshot> {
         let mut new = Vec::new();
-        for Partition { name, cursor } in
-            env.guarded(self.node, || self.source.discover(env.context, is_first))?
-        {
+        for Partition { name, cursor } in found {
             let index = self.names.len() as u32;
             if self.names.insert(name.clone()) {
                 new.push(PartitionSnapshot {
@@ -325,9 +356,7 @@ impl KnownSource<'_> {
                 });
             }
         }
-        self.next_discovery =
-            self.source.discovery_interval().filter(|_| !self.source.is_bounded()).and_then(after);
-        Ok(new)
+        new
     }
 }
 

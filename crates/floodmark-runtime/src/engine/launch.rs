@@ -8,7 +8,7 @@ use super::decode_pool::DecodePool;
 use super::memory::StateMemory;
 use super::mesh::{self, Seat};
 use super::shared::{Environment, Shared};
-use super::{Signals, Topology, snapshot, worker};
+use super::{Signals, Topology, namesakes, snapshot, worker};
 use crate::checkpoint::{Checkpoint, Claim, random_id};
 use crate::error::catching;
 use crate::sink::Run;
@@ -41,15 +41,21 @@ impl Launch<'_> {
         let Some(store) = &self.settings.checkpoint_store else {
             return Ok(Claim { job_id: random_id(), attempt: 1, ..Claim::default() });
         };
-        let check_fit = |checkpoint: &Checkpoint| {
-            snapshot::check_fit(self.topology, checkpoint, self.settings.ignore_unclaimed_state)
+        let fit = |checkpoint: &mut Checkpoint| -> Result<_> {
+            let mut notices = namesakes::rename_states(self.topology, checkpoint)?;
+            notices.extend(snapshot::check_fit(
+                self.topology,
+                checkpoint,
+                self.settings.ignore_unclaimed_state,
+            )?);
+            Ok(notices)
         };
         // A wrong job must not fence off a right one that is running.
-        store.latest()?.as_ref().map(check_fit).transpose()?;
-        let (claim, monitor) = (store.claim()?, &self.context.monitor);
+        store.latest()?.as_mut().map(fit).transpose()?;
+        let (mut claim, monitor) = (store.claim()?, &self.context.monitor);
         claim.notice.iter().for_each(|notice| monitor.notice(notice));
-        if let Some(checkpoint) = &claim.latest {
-            check_fit(checkpoint)?.iter().for_each(|notice| monitor.notice(notice));
+        if let Some(checkpoint) = &mut claim.latest {
+            fit(checkpoint)?.iter().for_each(|notice| monitor.notice(notice));
             monitor.note_restore(checkpoint.id);
         }
         Ok(claim)

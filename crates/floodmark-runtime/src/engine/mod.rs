@@ -15,6 +15,7 @@ mod launch;
 mod memory;
 mod mesh;
 mod message;
+mod namesakes;
 mod operator_stage;
 mod partition;
 mod partition_clock;

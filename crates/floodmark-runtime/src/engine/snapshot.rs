@@ -30,6 +30,8 @@ pub(super) const GENERATOR: &str = "generator";
 pub(super) const KEYS: &str = "keys";
 /// One committable.
 pub(super) const SINK: &str = "sink";
+/// The whole name of the one section that tells [states of the same name](super::namesakes) apart.
+pub(super) const NAMESAKES: &str = "namesakes";
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct SourceSnapshot {
@@ -114,12 +116,8 @@ pub(super) fn is_for_worker(section: &crate::checkpoint::Section, owns: impl Fn(
     }
 }
 
-/// Fails if the job has no place for some of a checkpoint's state. It returns what else the user should know.
-pub(super) fn check_fit(
-    topology: &Topology,
-    checkpoint: &Checkpoint,
-    ignore_unclaimed: bool,
-) -> Result<Vec<String>> {
+/// Each node that may have sections, with their kind.
+pub(super) fn nodes_with_state(topology: &Topology) -> impl Iterator<Item = (&'static str, usize)> {
     let kind_of = |node: usize| match topology.nodes[node].kind {
         NodeKind::Source(_) => SOURCE,
         NodeKind::Watermarks(_) => GENERATOR,
@@ -127,8 +125,17 @@ pub(super) fn check_fit(
         _ => OPERATOR,
     };
     let nodes = topology.stages.iter().map(|stage| stage.node).chain(topology.sinks().map(|(node, _)| node));
+    nodes.map(move |node| (kind_of(node), node))
+}
+
+/// Fails if the job has no place for some of a checkpoint's state. It returns what else the user should know.
+pub(super) fn check_fit(
+    topology: &Topology,
+    checkpoint: &Checkpoint,
+    ignore_unclaimed: bool,
+) -> Result<Vec<String>> {
     let wanted: BTreeSet<_> =
-        nodes.map(|node| (kind_of(node), topology.state_names[node].as_str())).collect();
+        nodes_with_state(topology).map(|(kind, node)| (kind, topology.state_names[node].as_str())).collect();
     let stored = checkpoint.sections.iter().filter_map(|section| section.name.split_once('/'));
     let stored: BTreeSet<_> = stored.filter(|(kind, _)| *kind != KEYS).collect();
     let describe = |(kind, name): &(&str, &str)| match *kind {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::exchange::AnyExchange;
-use crate::graph::{Node, NodeKind, Outlet};
+use crate::graph::{Node, NodeKind};
 use crate::monitor::{Activity, NodeReport, NodeRole};
 use crate::{Graph, Order, Result, RuntimeMode, Settings, Source, WatermarkSettings, bail};
 
@@ -15,7 +15,7 @@ const MAX_LINKS: usize = 10_000;
 pub(crate) struct Topology {
     pub(super) nodes: Vec<Node>,
     pub(super) stages: Vec<Stage>,
-    /// For each node, the name of its state in checkpoints.
+    /// For each node, the name of its state in checkpoints. Equal ones are numbered.
     pub(super) state_names: Vec<String>,
     /// For each node, the sources upstream of it.
     pub(super) upstream_sources: Vec<Vec<usize>>,
@@ -233,7 +233,7 @@ impl Topology {
             NodeReport {
                 name: Arc::clone(&node.name),
                 role,
-                inputs: Vec::from_iter(outlets(node).map(|outlet| outlet.node).collect::<BTreeSet<_>>()),
+                inputs: Vec::from_iter(node.outlets().map(|outlet| outlet.node).collect::<BTreeSet<_>>()),
                 sources: self.upstream_sources[index].clone(),
                 is_bounded: source.is_some_and(|source| source.is_bounded()),
                 has_watermarks: source.is_some_and(|source| source.emits_watermarks())
@@ -351,14 +351,10 @@ impl<'a> Builder<'a> {
     }
 }
 
-fn outlets(node: &Node) -> impl Iterator<Item = &Outlet> {
-    node.inputs.iter().flatten()
-}
-
 fn upstream_sources(nodes: &[Node]) -> Vec<Vec<usize>> {
     let mut all: Vec<Vec<usize>> = Vec::new();
     for (index, node) in nodes.iter().enumerate() {
-        let mut sources: BTreeSet<_> = outlets(node).flat_map(|outlet| &all[outlet.node]).copied().collect();
+        let mut sources: BTreeSet<_> = node.outlets().flat_map(|outlet| &all[outlet.node]).copied().collect();
         sources.extend(matches!(node.kind, NodeKind::Source(_)).then_some(index));
         all.push(sources.into_iter().collect());
     }
@@ -368,10 +364,7 @@ fn upstream_sources(nodes: &[Node]) -> Vec<Vec<usize>> {
 fn state_names(nodes: &[Node]) -> Vec<String> {
     let mut uses = HashMap::new();
     let name = |node: &Node| {
-        let name = match &node.kind {
-            NodeKind::Operator(spec) => spec.state_name.clone(),
-            _ => node.name.to_string(),
-        };
+        let name = node.state_name().to_owned();
         let count = uses.entry((std::mem::discriminant(&node.kind), name.clone())).or_insert(0);
         *count += 1;
         if *count == 1 { name } else { format!("{name} #{count}") }

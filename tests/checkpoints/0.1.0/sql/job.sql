@@ -1,4 +1,4 @@
--- Every stateful operator, with each kind of accumulator. The checkpoint beside it is of a run that stopped halfway.
+-- Each kind of operator, and the common accumulators. The checkpoint beside it is of a run that stopped halfway.
 CREATE TABLE clicks (
   id INT, name STRING, points INT, amount DECIMAL(10, 2), ts TIMESTAMP(3),
   WATERMARK FOR ts AS ts - INTERVAL '2' SECOND

@@ -98,3 +98,53 @@ fn a_changed_window_is_refused_with_the_state_at_stake() {
     assert_contains(&project.run(RESUME).exits(2).stderr, &["TUMBLE", "SUM"]);
     assert_eq!(files_in(&project.path().join("state")), state);
 }
+
+#[test]
+fn a_file_is_known_again_under_another_spelling_of_its_path() {
+    let (project, expected) = stopped("'1' SECOND");
+    let events = EVENTS.replace("'in'", &format!("'{}/./in'", project.path().display()));
+    let project = project.with("job.sql", format!("{events}{}", job("TRUE", "out", "'1' SECOND")));
+    project.run(RESUME).exits(0);
+    assert_same_rows(&committed(&project), &expected, "under an absolute path");
+}
+
+#[test]
+fn a_source_that_has_none_of_its_partitions_left_says_so() {
+    let (project, _) = stopped("'1' SECOND");
+    let events = EVENTS.replace("'in'", "'other'");
+    let project = project
+        .with("other/a.json", "")
+        .with("job.sql", format!("{events}{}", job("TRUE", "out", "'1' SECOND")));
+    assert_contains(&project.run(RESUME).exits(0).stderr, &["no longer has any partition", "other/a.json"]);
+}
+
+/// Counts that differ only in their filters, so that their states have one name.
+fn namesakes(keys: &[&str]) -> String {
+    let count = |key| {
+        format!(
+            "INSERT INTO counts SELECT '{key}', COUNT(*) FROM TUMBLE(TABLE events, DESCRIPTOR(ts), INTERVAL '1' DAY)
+             WHERE k <= '{key}' GROUP BY window_start, window_end;"
+        )
+    };
+    format!(
+        "CREATE TABLE counts (k STRING, n BIGINT) WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv');
+         EXECUTE STATEMENT SET BEGIN {} END;",
+        keys.iter().map(count).collect::<String>()
+    )
+}
+
+#[test]
+fn states_of_one_name_stay_with_their_queries_when_those_move() {
+    let [project, undisturbed] = [(); 2].map(|()| project_with_events(3000, &namesakes(&["k0", "k2"])));
+    undisturbed.run("run job.sql").exits(0);
+    project
+        .run(&format!("{RESUME} --set floodmark.stop-after-records=500 --set floodmark.read-ahead=2kb"))
+        .exits(0);
+
+    let project = project.with("job.sql", format!("{EVENTS}{}", namesakes(&["k1"])));
+    assert_contains(&project.run(RESUME).exits(2).stderr, &["no place for", "COUNT(*)", "as it was"]);
+
+    let project = project.with("job.sql", format!("{EVENTS}{}", namesakes(&["new", "k2", "k0"])));
+    assert_contains(&project.run(RESUME).exits(0).stderr, &["starts afresh"]);
+    assert_eq!(committed(&project)[..2], committed(&undisturbed));
+}

@@ -1,8 +1,8 @@
 //! The checkpoints in `tests/checkpoints`, which earlier builds wrote of every stateful operator, restore.
 //!
 //! Each is of a run that was stopped halfway, and lies beside what that run had printed.
-//! `FLOODMARK_RECORD_CHECKPOINTS=1` records those of the present version anew. Those of a version that has
-//! been released never change: copy its folder for the next.
+//! `FLOODMARK_RECORD_CHECKPOINTS=1` records one for each case that has none. Those of a release never change:
+//! a new operator or version of a format gets a new case.
 
 mod typed;
 
@@ -28,30 +28,30 @@ enum Run<'a> {
     Resuming(&'a Path),
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     folder.read_dir().unwrap().map(|entry| entry.unwrap().path())
 }
 
-/// `run` gets a version's folder for this front end, and returns what it has printed. `table` adds that up.
+/// `run` gets the folder of each case whose name starts with `front_end`, and returns what it has printed.
+/// `table` adds that up.
 fn check(front_end: &str, run: fn(&Path, Run<'_>) -> String, table: fn(&str) -> BTreeMap<String, i64>) {
-    let root = repository().join("tests/checkpoints");
-    let present = root.join(env!("CARGO_PKG_VERSION")).join(front_end);
-    if std::env::var_os("FLOODMARK_RECORD_CHECKPOINTS").is_some() {
-        let checkpoint = present.join("checkpoint");
-        drop(fs::remove_dir_all(&checkpoint));
-        fs::create_dir_all(&checkpoint).unwrap();
-        fs::write(present.join("before.txt"), run(&present, Run::Stopping(&checkpoint))).unwrap();
-    }
-    assert!(present.exists(), "this version has no checkpoint in {}", present.display());
-    for kept in entries(&root).map(|version| version.join(front_end)) {
+    let cases = entries(&repository().join("tests/checkpoints")).flat_map(|version| entries(&version));
+    let cases: Vec<_> =
+        cases.filter(|case| case.file_name().unwrap().to_str().unwrap().starts_with(front_end)).collect();
+    assert!(!cases.is_empty());
+    for case in cases {
+        let checkpoint = case.join("checkpoint");
+        if std::env::var_os("FLOODMARK_RECORD_CHECKPOINTS").is_some() && !checkpoint.exists() {
+            fs::write(case.join("before.txt"), run(&case, Run::Stopping(&checkpoint))).unwrap();
+        }
         let state = tempfile::TempDir::new().unwrap();
-        for file in entries(&kept.join("checkpoint")) {
+        for file in entries(&checkpoint) {
             fs::copy(&file, state.path().join(file.file_name().unwrap())).unwrap();
         }
-        let before = fs::read_to_string(kept.join("before.txt")).unwrap();
-        let after = run(&kept, Run::Resuming(state.path()));
-        assert!(!before.is_empty() && !after.is_empty());
-        assert_eq!(table(&(before + &after)), table(&run(&kept, Run::Undisturbed)), "{}", kept.display());
+        let before = fs::read_to_string(case.join("before.txt")).unwrap();
+        let after = run(&case, Run::Resuming(state.path()));
+        assert!(!before.is_empty() && !after.is_empty(), "{}", case.display());
+        assert_eq!(table(&(before + &after)), table(&run(&case, Run::Undisturbed)), "{}", case.display());
     }
 }
 

@@ -1,0 +1,187 @@
+//! Tells apart the nodes whose states have the same name, so that none is restored into another.
+//!
+//! Such states are numbered in the order of the job, which an edit can change. So a checkpoint also says
+//! where each node's rows come from and where they go.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Topology;
+use super::snapshot::{self, KEYS, NAMESAKES, OPERATOR, section_name};
+use crate::Result;
+use crate::checkpoint::{Checkpoint, Section};
+use crate::graph::NodeKind;
+
+/// A node that has state. Checkpoints hold these.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Holder {
+    kind: String,
+    /// Without its number.
+    name: String,
+    numbered_name: String,
+    /// A hash of the nodes before it, and of what they and it do.
+    origin: u64,
+    /// A hash of the names of the sinks after it.
+    destination: u64,
+}
+
+fn holders(topology: &Topology) -> Vec<Holder> {
+    let nodes = &topology.nodes;
+    let mut origins = Vec::new();
+    for node in nodes {
+        let inputs: Vec<_> = node.outlets().map(|outlet| (origins[outlet.node], outlet.port)).collect();
+        origins.push(hash(&(&*node.name, &node.meaning, inputs)));
+    }
+    let mut sinks = vec![BTreeSet::new(); nodes.len()];
+    for (index, node) in nodes.iter().enumerate().rev() {
+        sinks[index].extend(matches!(node.kind, NodeKind::Sink(_)).then_some(&*node.name));
+        let own = sinks[index].clone();
+        node.outlets().for_each(|outlet| sinks[outlet.node].extend(&own));
+    }
+    let holder = |(kind, node): (&str, usize)| Holder {
+        kind: kind.to_owned(),
+        name: nodes[node].state_name().to_owned(),
+        numbered_name: topology.state_names[node].clone(),
+        origin: origins[node],
+        destination: hash(&sinks[node]),
+    };
+    snapshot::nodes_with_state(topology).map(holder).collect()
+}
+
+fn hash(value: &impl Serialize) -> u64 {
+    xxh3_64(&snapshot::encode(value).unwrap_or_default())
+}
+
+/// What a later run needs for [`rename_states`].
+pub(super) fn section(topology: &Topology) -> Result<Section> {
+    Ok(Section { name: NAMESAKES.to_owned(), bytes: snapshot::encode(&holders(topology))? })
+}
+
+/// Gives each state in a checkpoint the number that its node has now, and a state that has no node a name
+/// that none has. It returns what the user should know.
+pub(super) fn rename_states(topology: &Topology, checkpoint: &mut Checkpoint) -> Result<Vec<String>> {
+    let mut groups = BTreeMap::<_, Namesakes>::new();
+    for section in checkpoint.sections.extract_if(.., |section| section.name == NAMESAKES) {
+        for stored in snapshot::decode::<Vec<Holder>>(&section.bytes)? {
+            groups.entry((stored.kind.clone(), stored.name.clone())).or_default().stored.push(stored);
+        }
+    }
+    for present in holders(topology) {
+        groups.entry((present.kind.clone(), present.name.clone())).or_default().present.push(present);
+    }
+    let (mut new_names, mut notices) = (HashMap::new(), Vec::new());
+    for ((kind, name), mut group) in groups {
+        let has_heirs = !group.present.is_empty();
+        if !group.pair_up() {
+            notices.push(format!(
+                "several parts of the job keep the state {name}, and nothing tells them apart: they are taken to be \
+                 in the same order as before"
+            ));
+        }
+        let orphans = group.stored.into_iter().filter(|_| has_heirs).map(|orphan| {
+            let new_name = format!("{} as it was", orphan.numbered_name);
+            (orphan.numbered_name, new_name)
+        });
+        for (old, new) in group.pairs.into_iter().chain(orphans) {
+            if kind == OPERATOR {
+                new_names.insert(section_name(KEYS, &old), section_name(KEYS, &new));
+            }
+            new_names.insert(section_name(&kind, &old), section_name(&kind, &new));
+        }
+    }
+    for section in &mut checkpoint.sections {
+        new_names.get(&section.name).into_iter().for_each(|name| section.name.clone_from(name));
+    }
+    Ok(notices)
+}
+
+/// The nodes of one kind whose states have one name.
+#[derive(Default)]
+struct Namesakes {
+    stored: Vec<Holder>,
+    present: Vec<Holder>,
+    /// The stored and the present numbered name of those that have been taken out of the other two.
+    pairs: Vec<(String, String)>,
+}
+
+impl Namesakes {
+    /// Pairs as many as it can. It returns false if it had to go by their order although the job has changed.
+    fn pair_up(&mut self) -> bool {
+        let marks = |holders: &[Holder]| -> Vec<_> {
+            holders.iter().map(|holder| (holder.origin, holder.destination)).collect()
+        };
+        if marks(&self.stored) == marks(&self.present) {
+            self.pair_by(|_| ());
+            return true;
+        }
+        // State follows its rows rather than its sink.
+        let sizes = [
+            self.pair_by(|holder| (holder.origin, holder.destination)),
+            self.pair_by(|holder| holder.origin),
+            self.pair_by(|holder| holder.destination),
+            self.pair_by(|_| ()),
+        ];
+        sizes.iter().all(|&size| size <= 1)
+    }
+
+    /// Pairs, in order, those with a mark that as many stored as present ones have. It returns the most
+    /// that had one mark.
+    fn pair_by<M: Ord>(&mut self, mark: impl Fn(&Holder) -> M) -> usize {
+        let mut most = 0;
+        for wanted in self.stored.iter().map(&mark).collect::<BTreeSet<_>>() {
+            let count = |holders: &[Holder]| holders.iter().filter(|holder| mark(holder) == wanted).count();
+            if count(&self.stored) == count(&self.present) {
+                most = most.max(count(&self.stored));
+                let [stored, present] = [&mut self.stored, &mut self.present].map(|holders| {
+                    holders.extract_if(.., |holder| mark(holder) == wanted).map(|holder| holder.numbered_name)
+                });
+                self.pairs.extend(stored.zip(present));
+            }
+        }
+        most
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each node is two letters, for its origin and its destination.
+    fn pair_up(stored: &str, present: &str) -> (String, bool) {
+        let holders = |nodes: &str| {
+            let holder = |node: &str| Holder {
+                kind: OPERATOR.into(),
+                name: String::new(),
+                numbered_name: node.into(),
+                origin: node.as_bytes()[0].into(),
+                destination: node.as_bytes()[1].into(),
+            };
+            nodes.split(' ').map(holder).collect()
+        };
+        let mut group = Namesakes { stored: holders(stored), present: holders(present), pairs: Vec::new() };
+        let is_certain = group.pair_up();
+        group.pairs.sort();
+        let pairs: Vec<_> = group.pairs.iter().map(|(old, new)| format!("{old}>{new}")).collect();
+        (pairs.join(" "), is_certain)
+    }
+
+    #[test]
+    fn a_state_is_known_by_its_rows_then_by_its_sinks_and_last_by_its_place() {
+        for (stored, present, pairs, is_certain) in [
+            ("ax", "by", "ax>by", true),
+            ("ax ax", "ax ax", "ax>ax ax>ax", true),
+            ("ax by", "by ax", "ax>ax by>by", true),
+            ("ax by", "bx ay", "ax>ay by>bx", true),
+            ("ax by", "dy cx", "ax>cx by>dy", true),
+            ("ax", "bx ax", "ax>ax", true),
+            ("ax bx", "cx ax", "ax>ax bx>cx", true),
+            ("ax bx", "cx dx", "ax>cx bx>dx", false),
+            ("ax", "bx cx", "", true),
+            ("ax", "ax ax", "", true),
+        ] {
+            assert_eq!(pair_up(stored, present), (pairs.to_owned(), is_certain), "{stored} to {present}");
+        }
+    }
+}
