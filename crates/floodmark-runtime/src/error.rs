@@ -46,15 +46,15 @@ impl Error {
         self.0.kind
     }
 
-    /// An error of the given kind. Like the two methods below, it is for floodmark's own crates, and is
-    /// not part of the API.
-    #[doc(hidden)]
+    /// An error of the given kind.
+    ///
+    /// A job's function, source or sink may return one as its boxed error, to choose the kind that the job
+    /// ends with. Any other error ends it with [`ErrorKind::Function`].
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new(Inner { kind, message: message.into(), source: None }))
     }
 
     /// Puts the place where it happened in front of the message.
-    #[doc(hidden)]
     #[must_use]
     pub fn at(mut self, place: impl fmt::Display) -> Self {
         self.0.message = format!("{place}: {}", self.0.message);
@@ -62,7 +62,6 @@ impl Error {
     }
 
     /// Keeps the error that caused this one, for [`std::error::Error::source`].
-    #[doc(hidden)]
     #[must_use]
     pub fn caused_by(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         self.0.source = Some(source.into());

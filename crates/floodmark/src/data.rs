@@ -11,7 +11,8 @@ use crate::{Error, ErrorKind, Result, Timestamp};
 ///
 /// Values are serialized only for a checkpoint or for another machine, in a form that keeps whatever serde
 /// can express. Between runs a type may gain optional fields and variants, and its integers may widen. A
-/// change that would lose or alter a stored value makes the restore fail.
+/// change that would lose or alter a stored value makes the restore fail, except that serde hides the removal of
+/// a field from a flattened struct, or from an untagged or internally tagged enum.
 pub trait Data: Clone + Send + Serialize + DeserializeOwned + 'static {}
 
 impl<T: Clone + Send + Serialize + DeserializeOwned + 'static> Data for T {}
@@ -20,13 +21,16 @@ impl<T: Clone + Send + Serialize + DeserializeOwned + 'static> Data for T {}
 ///
 /// Two keys are the same if they serialize alike, so a hand-written `Ord` or `Eq` has no say. The bound only
 /// keeps out floats and hash maps, which may serialize differently while they are equal.
+///
+/// Unlike other [`Data`], a key that is in a checkpoint must keep its type.
 pub trait Key: Data + Eq + std::hash::Hash {}
 
 impl<T: Data + Eq + std::hash::Hash> Key for T {}
 
 /// Any error of your own functions. `?` converts into it, and so does `"text".into()`.
 ///
-/// It ends the job, whose [`Error`] names the operator and keeps this one as its source.
+/// It ends the job, whose [`Error`] names the operator and keeps this one as its source. If it is
+/// itself an [`Error`], the job ends with its kind.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A record from one of two streams.

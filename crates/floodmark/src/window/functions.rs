@@ -11,6 +11,9 @@ use crate::{Data, Timestamp};
 
 /// Folds a window's records into one accumulator as they come, so that the window need not keep them.
 ///
+/// As in Flink, its methods return no errors. A panic in one ends the job with an [`Error`](crate::Error) that
+/// names the operator.
+///
 /// ```
 /// use floodmark::window::AggregateFunction;
 ///

@@ -1,10 +1,10 @@
 use std::error::Error as _;
 use std::sync::mpsc;
 
-use floodmark::ErrorKind;
 use floodmark::prelude::*;
+use floodmark::{Error, ErrorKind};
 
-use crate::{ascending, environment, ms};
+use crate::{ascending, at, environment, ms};
 
 #[track_caller]
 fn assert_fails(kind: ErrorKind, words: &str, build: impl FnOnce(&StreamExecutionEnvironment)) {
@@ -53,6 +53,48 @@ fn an_error_of_a_function_stays_its_source() {
     endless(&env).try_for_each(|number| u8::try_from(number).map(drop));
     let error = env.execute().unwrap_err();
     assert!(error.source().unwrap().is::<std::num::TryFromIntError>(), "{error:?}");
+}
+
+#[test]
+fn a_function_can_choose_the_kind_of_its_error() {
+    assert_fails(ErrorKind::Io, "out: the ledger: it is closed", |env| {
+        let closed = |_| Err(Error::new(ErrorKind::Io, "it is closed").at("the ledger"));
+        endless(env).try_for_each(closed).name("out");
+    });
+}
+
+/// Panics in the method that it names.
+struct Fragile(&'static str);
+
+impl AggregateFunction<i64> for Fragile {
+    type Accumulator = ();
+    type Output = ();
+
+    fn create_accumulator(&self) {}
+
+    fn add(&self, (): &mut (), _: &i64) {
+        assert!(self.0 != "add", "add");
+    }
+
+    fn merge(&self, (): &mut (), (): ()) {
+        assert!(self.0 != "merge", "merge");
+    }
+
+    fn result(&self, (): &()) {
+        assert!(self.0 != "result", "result");
+    }
+}
+
+#[test]
+fn a_panic_in_an_aggregate_ends_the_job_with_an_error() {
+    for method in ["add", "merge", "result"] {
+        assert_fails(ErrorKind::Function, &format!("sessions: panicked: {method}"), |env| {
+            let strategy = WatermarkStrategy::no_watermarks().with_timestamp_assigner(|time| at(*time));
+            let times = env.from_data([0, 20, 10]).assign_timestamps_and_watermarks(strategy);
+            let sessions = times.window_all(EventTimeSessionWindows::with_gap(ms(15)));
+            sessions.aggregate(Fragile(method)).name("sessions").for_each(drop);
+        });
+    }
 }
 
 #[test]
