@@ -6,6 +6,7 @@ mod reader;
 mod tests;
 mod writer;
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 pub(crate) use key::encode_key;
@@ -74,18 +75,38 @@ fn try_decode<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<T, Proble
     };
     let mut reader = reader::Reader::new(bytes);
     let value = T::deserialize(&mut reader)?;
-    let ignored_fields = reader.finish()?;
-    if !ignored_fields.is_empty() {
+    let ignored = reader.finish()?;
+    if !ignored.is_empty() {
         // A type may write a field that it never reads. One that it does not write either was removed or
         // renamed.
-        let mut scratch = Vec::new();
-        let mut writer = writer::Writer::new(&mut scratch);
-        value.serialize(&mut writer)?;
-        if let Some(lost) = ignored_fields.iter().find(|name| !writer.has_written(name)) {
+        let mut rewritten = Vec::new();
+        value.serialize(&mut writer::Writer::new(&mut rewritten))?;
+        if let Some(lost) = lost_field(bytes, &ignored, &rewritten)? {
             return Err(Problem::new(format_args!("it has a field `{lost}`, which would be lost")));
         }
     }
     Ok(value)
+}
+
+/// The path of the first ignored field that `rewritten` has less often than `stored`.
+///
+/// Fields are counted, not matched by index, because a hash set is not written in the same order twice.
+fn lost_field(stored: &[u8], ignored: &[reader::Place], rewritten: &[u8]) -> Result<Option<String>, Problem> {
+    let mut missing = BTreeMap::new();
+    reader::Reader::new(stored).walk(&mut Vec::new(), &mut |path, place| {
+        if ignored.binary_search_by(|other| place.cmp(other)).is_ok() {
+            missing.entry(path.to_vec()).or_insert((0i64, place));
+        }
+    })?;
+    for (bytes, change) in [(stored, 1), (rewritten, -1)] {
+        reader::Reader::new(bytes).walk(&mut Vec::new(), &mut |path, _| {
+            if let Some((count, _)) = missing.get_mut(path) {
+                *count += change;
+            }
+        })?;
+    }
+    let lost = missing.into_iter().filter(|(_, (count, _))| *count > 0);
+    Ok(lost.max_by_key(|(_, (_, place))| *place).map(|(path, _)| path.join(".")))
 }
 
 /// The error that serde asks for. It is boxed to keep results small.

@@ -7,11 +7,14 @@ use super::{MAX_DEPTH, Problem, tag};
 
 type Read<T> = Result<T, Problem>;
 
+/// Where a value starts, as the number of bytes from there to the end.
+pub(super) type Place = usize;
+
 pub(super) struct Reader<'de> {
     bytes: &'de [u8],
     names: Vec<&'de str>,
     last_name: &'de str,
-    ignored_fields: Vec<&'de str>,
+    ignored: Vec<Place>,
     depth: usize,
 }
 
@@ -21,12 +24,55 @@ fn damaged() -> Problem {
 
 impl<'de> Reader<'de> {
     pub(super) fn new(bytes: &'de [u8]) -> Self {
-        Self { bytes, names: Vec::new(), last_name: "", ignored_fields: Vec::new(), depth: 0 }
+        Self { bytes, names: Vec::new(), last_name: "", ignored: Vec::new(), depth: 0 }
     }
 
-    /// The names of the fields that the type passed over.
-    pub(super) fn finish(self) -> Read<Vec<&'de str>> {
-        if self.bytes.is_empty() { Ok(self.ignored_fields) } else { Err(damaged()) }
+    /// The values that the type passed over, in the order they were stored.
+    pub(super) fn finish(self) -> Read<Vec<Place>> {
+        if self.bytes.is_empty() { Ok(self.ignored) } else { Err(damaged()) }
+    }
+
+    /// Passes over a value, and tells of each field in it: the names that lead to it, and where it is.
+    pub(super) fn walk(
+        &mut self,
+        path: &mut Vec<&'de str>,
+        on_field: &mut impl FnMut(&[&'de str], Place),
+    ) -> Read<()> {
+        let tag = self.peek()?;
+        if !matches!(tag, tag::SOME | tag::SEQUENCE | tag::MAP | tag::VARIANT) {
+            return self.deserialize_any(de::IgnoredAny).map(drop);
+        }
+        self.byte()?;
+        let mut walk_part = |reader: &mut Self| match tag {
+            tag::MAP | tag::VARIANT => reader.walk_entry(path, on_field),
+            _ => reader.walk(path, on_field),
+        };
+        if matches!(tag, tag::SOME | tag::VARIANT) {
+            return self.nested(walk_part);
+        }
+        self.compound(|reader| {
+            while reader.peek()? != tag::END {
+                walk_part(reader)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn walk_entry(
+        &mut self,
+        path: &mut Vec<&'de str>,
+        on_field: &mut impl FnMut(&[&'de str], Place),
+    ) -> Read<()> {
+        if !matches!(self.peek()?, tag::NEW_NAME | tag::NAME | tag::TEXT) {
+            self.walk(path, on_field)?;
+            return self.walk(path, on_field);
+        }
+        let tag = self.byte()?;
+        path.push(self.name(tag)?);
+        on_field(path, self.bytes.len());
+        self.walk(path, on_field)?;
+        path.pop();
+        Ok(())
     }
 
     fn peek(&self) -> Read<u8> {
@@ -188,13 +234,11 @@ impl<'de> Deserializer<'de> for &mut Reader<'de> {
     }
 
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
-        let (field, known) = (self.last_name, self.ignored_fields.len());
+        let (place, known) = (self.bytes.len(), self.ignored.len());
         let value = self.deserialize_any(visitor)?;
         // Whatever is inside the field goes with it.
-        self.ignored_fields.truncate(known);
-        if !self.ignored_fields.contains(&field) {
-            self.ignored_fields.push(field);
-        }
+        self.ignored.truncate(known);
+        self.ignored.push(place);
         Ok(value)
     }
 

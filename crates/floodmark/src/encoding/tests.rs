@@ -1,4 +1,3 @@
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::net::IpAddr;
 
@@ -117,6 +116,29 @@ fn a_changed_type_is_an_error() {
     assert!(problem::<u8>(256).contains("256"));
     assert!(problem::<f64>(i64::MAX).contains("f64"));
     assert!(problem::<f32>(0.1f64).contains("f32"));
+}
+
+#[test]
+fn a_removed_field_is_an_error_even_if_another_has_its_name() {
+    #[derive(Debug, Serialize, Deserialize)]
+    struct With<T> {
+        id: u8,
+        inner: T,
+    }
+    #[derive(Debug, Serialize, Deserialize)]
+    struct Without<T> {
+        inner: T,
+    }
+    let leaf = || With { id: 1, inner: () };
+    let nested = || With { id: 2, inner: vec![Some(leaf())] };
+    assert!(problem::<Without<Vec<Option<With<()>>>>>(nested()).contains("field `id`"));
+    assert!(problem::<With<Vec<Option<Without<()>>>>>(nested()).contains("field `inner.id`"));
+    assert!(problem::<(With<()>, Without<()>)>((leaf(), leaf())).contains("field `id`"));
+    assert!(problem::<Without<u8>>(BTreeMap::from([("inner", 1), ("more", 2)])).contains("field `more`"));
+
+    let never_read = || Sparse { derived: vec![1], ..Sparse::default() };
+    let stored = bytes_of(&BTreeMap::from([(1, Ok(never_read())), (2, Err(Shape::Dot))]));
+    assert_eq!(decode::<BTreeMap<u8, Result<Sparse, Shape>>>(&stored).unwrap().len(), 2);
 }
 
 #[test]

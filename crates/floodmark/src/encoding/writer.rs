@@ -18,10 +18,6 @@ impl<'a> Writer<'a> {
         Self { out, name_numbers: HashMap::new(), depth: 0 }
     }
 
-    pub(super) fn has_written(&self, name: &str) -> bool {
-        self.name_numbers.contains_key(name)
-    }
-
     #[inline]
     fn number(&mut self, tag: u8, mut value: u128) {
         self.out.push(tag);
