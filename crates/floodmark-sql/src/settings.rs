@@ -18,7 +18,6 @@ const TUNING_PREFIXES: &[&str] = &[
     "execution.attached",
     "execution.batch",
     "execution.buffer-timeout",
-    "execution.checkpointing.",
     "execution.target",
     "heartbeat.",
     "high-availability",
@@ -36,7 +35,11 @@ const TUNING_PREFIXES: &[&str] = &[
     "rest.",
     "restart-strategy",
     "sql-client.",
-    "state.",
+    "state.backend",
+    "state.changelog.",
+    "state.latency-track.",
+    "state.size-track.",
+    "state.storage.",
     "table.display.",
     "table.exec.async-",
     "table.exec.deduplicate.mini-batch.",
@@ -53,6 +56,47 @@ const TUNING_PREFIXES: &[&str] = &[
     "table.optimizer.",
     "taskmanager.",
     "yarn.",
+];
+
+/// Flink's keys that tune its checkpoints, in full: a misspelt key beside them could turn checkpoints off.
+const CHECKPOINT_TUNING: &[&str] = &[
+    "execution.checkpointing.aligned-checkpoint-timeout",
+    "execution.checkpointing.alignment-timeout",
+    "execution.checkpointing.approximate-local-recovery",
+    "execution.checkpointing.checkpoints-after-tasks-finish",
+    "execution.checkpointing.checkpoints-after-tasks-finish.enabled",
+    "execution.checkpointing.cleaner.parallel-mode",
+    "execution.checkpointing.create-subdir",
+    "execution.checkpointing.data-inline-threshold",
+    "execution.checkpointing.during-recovery.enabled",
+    "execution.checkpointing.externalized-checkpoint-retention",
+    "execution.checkpointing.file-merging.across-checkpoint-boundary",
+    "execution.checkpointing.file-merging.enabled",
+    "execution.checkpointing.file-merging.max-file-size",
+    "execution.checkpointing.file-merging.max-space-amplification",
+    "execution.checkpointing.file-merging.max-subtasks-per-file",
+    "execution.checkpointing.file-merging.pool-blocking",
+    "execution.checkpointing.incremental",
+    "execution.checkpointing.interval-during-backlog",
+    "execution.checkpointing.local-backup.dirs",
+    "execution.checkpointing.local-backup.enabled",
+    "execution.checkpointing.max-concurrent-checkpoints",
+    "execution.checkpointing.savepoint-dir",
+    "execution.checkpointing.snapshot-compression",
+    "execution.checkpointing.storage",
+    "execution.checkpointing.timeout",
+    "execution.checkpointing.tolerable-failed-checkpoints",
+    "execution.checkpointing.unaligned",
+    "execution.checkpointing.unaligned.enabled",
+    "execution.checkpointing.unaligned.forced",
+    "execution.checkpointing.unaligned.interruptible-timers.enabled",
+    "execution.checkpointing.unaligned.max-subtasks-per-channel-state-file",
+    "execution.checkpointing.unaligned.recover-output-on-downstream.enabled",
+    "execution.checkpointing.write-buffer-size",
+    "state.checkpoint-storage",
+    "state.checkpoint.cleaner.parallel-mode",
+    "state.checkpoints.create-subdir",
+    "state.savepoints.dir",
 ];
 
 /// Keys that change results, with the only value that floodmark has. It is Flink's default.
@@ -107,10 +151,9 @@ pub(crate) fn read(
     // The planner has put the zone into the job's session.
     options.get("table.local-time-zone");
     problems.extend(FIXED.iter().filter_map(|(key, only)| check_fixed(&options, key, only).err()));
-    let tuning =
-        options.unread().into_iter().filter(|key| TUNING_PREFIXES.iter().any(|p| key.starts_with(p)));
-    let tuning: Vec<_> = tuning.collect();
-    for key in &tuning {
+    let tuning: Vec<_> = options.unread().into_iter().filter(|key| is_tuning(key)).collect();
+    // A key that has been asked for is no longer unread, and can be suggested.
+    for key in tuning.iter().chain(CHECKPOINT_TUNING) {
         options.get(key);
     }
     // After an error, the runtime's later keys are unread without being unknown.
@@ -123,6 +166,10 @@ pub(crate) fn read(
         diagnostics.push(Diagnostic::from_error(key.and_then(|key| script.span(key)), &problem));
     }
     (settings, job)
+}
+
+fn is_tuning(key: &str) -> bool {
+    CHECKPOINT_TUNING.contains(&key) || TUNING_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
 }
 
 fn keep_problem<T>(result: Result<Option<T>>, problems: &mut Vec<floodmark_runtime::Error>) -> Option<T> {

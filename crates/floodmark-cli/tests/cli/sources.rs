@@ -197,3 +197,12 @@ fn init_takes_the_options_that_its_errors_name() {
         init_and_run(project, "in.csv --with csv.encoding=windows-1252 --with csv.date-pattern=dd/MM/yyyy");
     assert_eq!(rows, [json!({"city": "Köln", "day": "2024-02-01"})]);
 }
+
+#[test]
+fn an_option_reads_the_environment_unless_its_dollar_is_doubled() {
+    let script = "CREATE TABLE t (n INT)
+                  WITH ('connector' = 'filesystem', 'path' = '$${TZ}/${TZ}/${', 'format' = 'csv');
+                  SELECT * FROM t;";
+    let run = Project::new(script).with("${TZ}/UTC/${", "7\n").run("run job.sql --output csv").exits(0);
+    assert_eq!(run.stdout, "n\n7\n");
+}

@@ -65,13 +65,22 @@ fn options_of(table: &Table) -> Result<Options> {
     Ok(options)
 }
 
+/// `$${` stands for `${`.
 fn expand_variables(key: &str, mut value: &str) -> Result<String> {
     let mut expanded = String::new();
-    while let Some((before, rest)) = value.split_once("${")
-        && let Some((name, after)) = rest.split_once('}')
-    {
+    while let Some((before, rest)) = value.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            expanded.extend([before, "${"]);
+            value = rest;
+            continue;
+        }
+        let Some((name, after)) = rest.split_once('}') else { break };
         let found = std::env::var(name).map_err(|_| {
-            error!(Invalid, "the option '{key}' needs the environment variable {name}, which is not set")
+            error!(
+                Invalid,
+                "the option '{key}' needs the environment variable {name}, which is not set; for a plain \
+                 ${{, write $${{"
+            )
         })?;
         expanded.extend([before, &found]);
         value = after;

@@ -59,6 +59,18 @@ fn tuning_keys_get_one_notice() {
 }
 
 #[test]
+fn a_misspelt_checkpoint_key_is_refused_and_a_real_one_is_noted() {
+    let script = |key: &str| format!("SET '{key}' = '1'; {} SELECT * FROM t;", table(""));
+    for key in ["execution.checkpointing.dir", "execution.checkpointing.timeout", "state.checkpoints.dir"] {
+        let message = failure(&script(&format!("{key}r")));
+        assert!(message.contains(&format!("did you mean '{key}'")), "{message}");
+    }
+    let mut workspace = records(&["1"]);
+    workspace.run(&script("execution.checkpointing.tolerable-failed-checkpoints")).unwrap();
+    assert!(workspace.notes.contains("no effect"), "{}", workspace.notes);
+}
+
+#[test]
 fn too_many_windows_per_record_are_refused_with_the_way_to_allow_them() {
     let query = "SELECT * FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '1' SECOND, INTERVAL '30' DAY));";
     let message = failure(&format!("{} {query}", table("")));
