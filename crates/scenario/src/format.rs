@@ -174,6 +174,7 @@ pub(crate) struct Interval {
     pub(crate) upper_exclusive: bool,
 }
 
+/// Lengths are read with their sign, because a scenario with a negative one is well-formed, and is rejected.
 pub(crate) fn duration(millis: i64) -> Result<Duration, BoxError> {
     Ok(Duration::from_millis(
         millis.try_into().map_err(|_| format!("{millis} ms is a negative length of time"))?,

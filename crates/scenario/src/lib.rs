@@ -77,6 +77,7 @@ pub fn build(env: &StreamExecutionEnvironment, scenario: &Scenario) -> Result<Ob
         };
         observations.stages.push(observed);
     }
+    // A scenario whose stages observe nothing is still a job, which needs a sink.
     rows.for_each(drop);
     Ok(observations)
 }

@@ -35,7 +35,7 @@ pub(crate) fn build(window: &Window, by: By, rows: &DataStream<Row>) -> Result<W
         };
         return apply(window, windowed, |()| None);
     }
-    let keyed: KeyedStream<String, Row> = rows.key_by(key);
+    let keyed: KeyedStream<String, Row> = rows.key_by(|row| row.key.clone());
     let windowed = match slide {
         _ if spec.kind != AssignerKind::Count => keyed.window(assigner(spec, |row: &Row| row.sum)?),
         Some(slide) => keyed.sliding_count_window(size, slide),
