@@ -104,7 +104,7 @@ fn a_table_with_no_records_is_named() {
 }
 
 #[test]
-fn a_partition_whose_time_stands_still_is_not_called_quiet() {
+fn a_partition_that_gets_records_but_none_newer_is_named() {
     let project = Project::new(&windowed(FROM_STDIN));
     let mut job = project.start(&format!("run job.sql {IMPATIENT}"));
     let said = eventually(|| {

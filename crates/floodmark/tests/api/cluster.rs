@@ -1,4 +1,6 @@
 use std::net::TcpListener;
+use std::sync::mpsc;
+use std::time::Duration;
 
 use floodmark::Cluster;
 use floodmark::prelude::*;
@@ -19,13 +21,16 @@ fn best_keys(env: StreamExecutionEnvironment) -> Vec<(Timestamp, String, i64)> {
 
 #[test]
 fn two_nodes_give_the_results_of_one() {
-    let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    let addresses = listeners.map(|listener| listener.local_addr().unwrap().to_string());
+    // These ports are below those that the system hands out, so nothing takes one before its node starts.
+    let addresses = (20_000 + std::process::id() % 900..21_000).map(|port| format!("127.0.0.1:{port}"));
+    let addresses: Vec<_> = addresses.filter(|address| TcpListener::bind(address).is_ok()).take(2).collect();
     let nodes = [0, 1].map(|node| {
         let cluster = Cluster::new(addresses.clone(), node).with_secret("a secret for this test alone");
-        std::thread::spawn(move || best_keys(environment(1).with_cluster(cluster)))
+        let (sender, results) = mpsc::channel();
+        std::thread::spawn(move || sender.send(best_keys(environment(1).with_cluster(cluster))));
+        results
     });
     let expected = best_keys(environment(1));
     assert_eq!(expected.len(), 15);
-    assert_eq!(nodes.map(|node| node.join().unwrap()).concat(), expected);
+    assert_eq!(nodes.map(|results| results.recv_timeout(Duration::from_mins(2)).unwrap()).concat(), expected);
 }
