@@ -23,6 +23,8 @@ pub(crate) struct Outlet {
 pub(crate) struct Node {
     /// What messages and the dashboard call it.
     pub(crate) name: Arc<str>,
+    /// What checkpoints call a source, generator or sink, if not by its name.
+    uid: Option<String>,
     /// For each input, the outlets whose union it is.
     pub(crate) inputs: Vec<Vec<Outlet>>,
     pub(crate) kind: NodeKind,
@@ -39,8 +41,12 @@ impl Node {
     pub(crate) fn state_name(&self) -> &str {
         match &self.kind {
             NodeKind::Operator(spec) => &spec.state_name,
-            _ => &self.name,
+            _ => self.uid_or_name(),
         }
+    }
+
+    pub(crate) fn uid_or_name(&self) -> &str {
+        self.uid.as_deref().unwrap_or(&self.name)
     }
 }
 
@@ -228,10 +234,17 @@ impl Graph {
         }
     }
 
+    /// Names the state of the source, generator or sink that was added last, instead of its own name.
+    pub fn name_state(&mut self, uid: String) {
+        if let Some(node) = self.nodes.last_mut() {
+            node.uid = Some(uid);
+        }
+    }
+
     fn add<const PORTS: usize>(&mut self, name: &str, inputs: &[Stream], kind: NodeKind) -> [Stream; PORTS] {
         let inputs = inputs.iter().map(|input| self.streams[input.0].clone()).collect();
         let node = self.nodes.len();
-        self.nodes.push(Node { name: name.into(), inputs, kind, meaning: String::new() });
+        self.nodes.push(Node { name: name.into(), uid: None, inputs, kind, meaning: String::new() });
         std::array::from_fn(|port| self.stream(vec![Outlet { node, port }]))
     }
 

@@ -42,10 +42,11 @@ pub trait WindowAssigner<T>: Send + Sync + 'static {
         None
     }
 
-    /// What these windows are. It names their state in checkpoints, unless the operator has a `uid`.
-    fn describe(&self) -> String {
-        "custom windows".to_owned()
-    }
+    /// Names the state of these windows in checkpoints, unless the operator has a `uid`.
+    ///
+    /// Put in every parameter that shapes them, as in `event-time windows of 60000 ms`, so that a job with other
+    /// windows is refused their state.
+    fn state_name(&self) -> String;
 
     /// Says what is wrong with the parameters, if anything. The job then fails before it reads a record.
     fn validate(&self) -> Result<(), String> {
@@ -75,8 +76,8 @@ impl<T: 'static> WindowAssigner<T> for Box<dyn WindowAssigner<T>> {
         (**self).first_window_end(time)
     }
 
-    fn describe(&self) -> String {
-        (**self).describe()
+    fn state_name(&self) -> String {
+        (**self).state_name()
     }
 
     fn validate(&self) -> Result<(), String> {
@@ -124,7 +125,7 @@ impl Periodic {
         Some(Timestamp::from_millis(last_end) + self.slide)
     }
 
-    fn describe(&self, domain: TimeDomain) -> String {
+    fn state_name(&self, domain: TimeDomain) -> String {
         let Self { size_ms, slide_ms, offset, .. } = *self;
         let mut text = format!("{domain} windows of {size_ms} ms");
         if slide_ms != size_ms {
@@ -188,8 +189,8 @@ macro_rules! periodic_assigner {
                 self.0.first_end(time)
             }
 
-            fn describe(&self) -> String {
-                self.0.describe(TimeDomain::$domain)
+            fn state_name(&self) -> String {
+                self.0.state_name(TimeDomain::$domain)
             }
 
             fn validate(&self) -> Result<(), String> {
@@ -283,7 +284,7 @@ macro_rules! session_assigner {
                 true
             }
 
-            fn describe(&self) -> String {
+            fn state_name(&self) -> String {
                 let domain = TimeDomain::$domain;
                 match self.0 {
                     Gap::Fixed(gap) => format!("{domain} sessions with a gap of {} ms", millis(gap)),
@@ -301,7 +302,7 @@ macro_rules! session_assigner {
 
         impl<T: 'static> fmt::Debug for $name<T> {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(&self.describe())
+                f.write_str(&self.state_name())
             }
         }
     };
@@ -329,7 +330,7 @@ impl<T> WindowAssigner<T> for GlobalWindows {
         None
     }
 
-    fn describe(&self) -> String {
+    fn state_name(&self) -> String {
         "global windows".to_owned()
     }
 }

@@ -55,8 +55,7 @@ impl Setup {
 /// How a job treats time.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
-#[doc(alias = "RuntimeExecutionMode")]
-pub enum RuntimeMode {
+pub enum RuntimeExecutionMode {
     /// Watermarks fire windows as the input is read.
     #[default]
     Streaming,
@@ -66,7 +65,8 @@ pub enum RuntimeMode {
 
 /// A job in the making: set it up, add sources, describe what happens to their streams, and execute it.
 ///
-/// The [crate's documentation](crate) has an example.
+/// The [crate's documentation](crate) has an example. Neither it nor its streams are `Send`, so a job is
+/// described on one thread. What [`execute_async`](Self::execute_async) returns can go to any other.
 #[derive(Default)]
 #[must_use = "a job does nothing until it is executed"]
 pub struct StreamExecutionEnvironment {
@@ -90,10 +90,10 @@ impl StreamExecutionEnvironment {
     }
 
     /// Chooses between streaming and batch.
-    pub fn with_runtime_mode(self, mode: RuntimeMode) -> Self {
+    pub fn with_runtime_mode(self, mode: RuntimeExecutionMode) -> Self {
         self.with_option(
             "execution.runtime-mode",
-            if mode == RuntimeMode::Batch { "batch" } else { "streaming" },
+            if mode == RuntimeExecutionMode::Batch { "batch" } else { "streaming" },
         )
     }
 

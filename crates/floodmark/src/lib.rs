@@ -91,7 +91,7 @@ pub use collector::{Collector, OutputTag};
 #[cfg(feature = "dashboard")]
 pub use dashboard::Dashboard;
 pub use data::{BoxError, Data, Either, Key};
-pub use environment::{RuntimeMode, StreamExecutionEnvironment};
+pub use environment::{RuntimeExecutionMode, StreamExecutionEnvironment};
 #[doc(inline)]
 pub use floodmark_runtime::{Error, ErrorKind, Result};
 #[doc(inline)]

@@ -78,6 +78,13 @@ pub(crate) enum Kind {
     Subgraph(AddSubgraph),
 }
 
+impl Kind {
+    /// Whether checkpoints know it by its node's name, unless that has a uid.
+    fn has_state_by_name(&self) -> bool {
+        matches!(self, Self::Source { .. } | Self::Watermarks { .. } | Self::Sink(_))
+    }
+}
+
 /// The side outputs that a node can write to.
 #[derive(Clone, Copy)]
 pub(crate) enum Writes {
@@ -182,15 +189,16 @@ impl Plan {
     }
 }
 
-/// The runtime finds the state of all but operators by the node's name.
+/// Gives each source, generator and sink a name and a uid of its own. Its name serves as the uid that it lacks.
 fn name_uniquely(nodes: &mut [Node]) {
-    let mut counts = HashMap::<String, usize>::new();
-    for node in nodes {
-        if matches!(node.kind, Kind::Source { .. } | Kind::Watermarks { .. } | Kind::Sink(_)) {
-            let name = node.uid.as_ref().unwrap_or(&node.name).clone();
-            let count = counts.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
-            node.name = if *count == 1 { name } else { format!("{name} {count}") };
-        }
+    let numbered = |counts: &mut HashMap<String, usize>, name: &str| {
+        let count = *counts.entry(name.to_owned()).and_modify(|count| *count += 1).or_insert(1);
+        if count == 1 { name.to_owned() } else { format!("{name} {count}") }
+    };
+    let (mut names, mut uids) = (HashMap::new(), HashMap::new());
+    for node in nodes.iter_mut().filter(|node| node.kind.has_state_by_name()) {
+        node.uid = Some(numbered(&mut uids, node.uid.as_ref().unwrap_or(&node.name)));
+        node.name = numbered(&mut names, &node.name);
     }
 }
 
@@ -211,6 +219,7 @@ pub(crate) fn into_graph(nodes: Vec<Node>, settings: &mut Settings) -> Result<Gr
         let inputs: Vec<_> =
             inputs.iter().map(|outlet| graph.port(outputs[outlet.node], outlet.port)).collect();
         let input = graph.union(&inputs);
+        let state_name = uid.clone().filter(|_| kind.has_state_by_name());
         outputs.push(match kind {
             Kind::Source { source, .. } => {
                 graph.source(&name, SourceSpec { source, declaration_index: 0 }).rows
@@ -237,6 +246,9 @@ pub(crate) fn into_graph(nodes: Vec<Node>, settings: &mut Settings) -> Result<Gr
                 input
             }
         });
+        if let Some(state_name) = state_name {
+            graph.name_state(state_name);
+        }
     }
     Ok(graph)
 }

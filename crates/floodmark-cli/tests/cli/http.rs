@@ -9,7 +9,7 @@ use crate::jobs::{FROM_FILES, FROM_STDIN, IMPATIENT, count_windows, events, tabl
 use crate::support::{Project, assert_contains, eventually};
 
 /// The whole response.
-fn get(address: &str, host: &str, path: &str) -> String {
+pub(crate) fn get(address: &str, host: &str, path: &str) -> String {
     let mut connection = TcpStream::connect(address).unwrap();
     write!(connection, "GET {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").unwrap();
     let mut response = String::new();
@@ -69,7 +69,7 @@ fn a_typed_job_serves_the_same_until_its_dashboard_is_dropped() {
     assert_contains(&get(&address, &address, "/healthz"), &["200 OK", "ok: waiting"]);
     assert_contains(
         &get(&address, &address, "/state.json"),
-        &["with_clock_fallback", "\"bounds\":[10000,20000]"],
+        &["with_follow_clock_after", "\"bounds\":[10000,20000]"],
     );
 
     seconds.send(-1).unwrap();

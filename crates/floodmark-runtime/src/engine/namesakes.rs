@@ -32,11 +32,11 @@ fn holders(topology: &Topology) -> Vec<Holder> {
     let mut origins = Vec::new();
     for node in nodes {
         let inputs: Vec<_> = node.outlets().map(|outlet| (origins[outlet.node], outlet.port)).collect();
-        origins.push(hash(&(&*node.name, &node.meaning, inputs)));
+        origins.push(hash(&(node.uid_or_name(), &node.meaning, inputs)));
     }
     let mut sinks = vec![BTreeSet::new(); nodes.len()];
     for (index, node) in nodes.iter().enumerate().rev() {
-        sinks[index].extend(matches!(node.kind, NodeKind::Sink(_)).then_some(&*node.name));
+        sinks[index].extend(matches!(node.kind, NodeKind::Sink(_)).then_some(node.uid_or_name()));
         let own = sinks[index].clone();
         node.outlets().for_each(|outlet| sinks[outlet.node].extend(&own));
     }

@@ -50,7 +50,7 @@ impl Vocabulary {
                 checkpoints: "use with_checkpoints",
                 add_watermarks: "call assign_timestamps_and_watermarks on its stream",
                 idleness: "use WatermarkStrategy::with_idleness",
-                follow_clock: "use WatermarkStrategy::with_clock_fallback",
+                follow_clock: "use WatermarkStrategy::with_follow_clock_after",
                 drain: "call JobClient::drain",
                 max_jump: "use WatermarkStrategy::with_max_jump",
                 longer_delay: "lengthen the watermark strategy's delay (`env.advise` says by how much) or \

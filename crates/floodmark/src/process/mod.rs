@@ -70,6 +70,15 @@ pub trait KeyedProcessFunction<K, T>: Send + Sync + 'static {
         let _ = (time, ctx, out);
         Ok(())
     }
+
+    /// Names its state in checkpoints, unless the operator has a [`uid`](crate::DataStream::uid).
+    ///
+    /// By default it is `process function` and the name of the type, without its path and parameters. That
+    /// changes if the type is renamed, and Rust does not guarantee it across compilers. A restore is then
+    /// refused with the old name: return that one here.
+    fn state_name(&self) -> String {
+        named_by_type::<Self>()
+    }
 }
 
 /// A [`KeyedProcessFunction`] over two [connected](crate::DataStream::connect) streams, which share its
@@ -104,10 +113,15 @@ pub trait KeyedCoProcessFunction<K, L, R>: Send + Sync + 'static {
         let _ = (time, ctx, out);
         Ok(())
     }
+
+    /// As [`KeyedProcessFunction::state_name`].
+    fn state_name(&self) -> String {
+        named_by_type::<Self>()
+    }
 }
 
-/// Names a function's state by its type, without the path, so that moving it to another module is harmless.
-pub(crate) fn state_name<F>() -> String {
+/// The path is left out, so that moving a function to another module is harmless.
+fn named_by_type<F: ?Sized>() -> String {
     let path = std::any::type_name::<F>().split('<').next().unwrap_or_default();
     format!("process function {}", path.rsplit("::").next().unwrap_or_default())
 }

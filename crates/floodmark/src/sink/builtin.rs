@@ -52,6 +52,7 @@ impl<T: Data> Sink for ForEach<T> {
 
 impl<T: Data> SinkWriter for ForEach<T> {
     type Record = T;
+    type Committable = ();
 
     fn write(&mut self, record: T, _: Option<Timestamp>) -> Result<(), BoxError> {
         (self.0)(record)

@@ -5,6 +5,7 @@ use floodmark_runtime::{AnyBatch, Context};
 
 use super::{IntoSink, SinkNode};
 use crate::data::{Stamped, function_error, optional_timestamp};
+use crate::encoding::{decode, encode};
 use crate::{BoxError, Data, Internal, Result, Timestamp};
 
 /// Something to write records to, through a writer on each worker.
@@ -16,35 +17,36 @@ use crate::{BoxError, Data, Internal, Result, Timestamp};
 /// ```
 /// use std::sync::{Arc, Mutex};
 /// use floodmark::prelude::*;
-/// use floodmark::sink::{Sink, SinkWriter, WriterContext};
+/// use floodmark::sink::{CommitContext, PrepareContext, Sink, SinkWriter, WriterContext};
 ///
 /// /// Shows text only once a checkpoint covers it.
-/// struct Ledger(Arc<Mutex<Vec<u8>>>);
+/// struct Ledger(Arc<Mutex<String>>);
 ///
-/// struct Draft(Vec<u8>);
+/// struct Draft(String);
 ///
 /// impl Sink for Ledger {
 ///     type Writer = Draft;
 ///
 ///     fn create_writer(&self, _: &WriterContext) -> Result<Draft, BoxError> {
-///         Ok(Draft(Vec::new()))
+///         Ok(Draft(String::new()))
 ///     }
 ///
-///     fn commit(&self, _checkpoint: u64, drafts: &[Vec<u8>]) -> Result<(), BoxError> {
-///         self.0.lock().unwrap().extend(drafts.concat());
+///     fn commit(&self, drafts: Vec<String>, _: &CommitContext) -> Result<(), BoxError> {
+///         self.0.lock().unwrap().extend(drafts);
 ///         Ok(())
 ///     }
 /// }
 ///
 /// impl SinkWriter for Draft {
 ///     type Record = char;
+///     type Committable = String;
 ///
 ///     fn write(&mut self, letter: char, _: Option<Timestamp>) -> Result<(), BoxError> {
-///         self.0.extend(letter.to_string().bytes());
+///         self.0.push(letter);
 ///         Ok(())
 ///     }
 ///
-///     fn prepare_commit(&mut self, _checkpoint: u64) -> Result<Option<Vec<u8>>, BoxError> {
+///     fn prepare_commit(&mut self, _: &PrepareContext) -> Result<Option<String>, BoxError> {
 ///         Ok(Some(std::mem::take(&mut self.0)))
 ///     }
 /// }
@@ -52,7 +54,7 @@ use crate::{BoxError, Data, Internal, Result, Timestamp};
 /// let (env, text) = (StreamExecutionEnvironment::new(), Arc::default());
 /// env.from_data("abc".chars()).global().sink_to(Ledger(Arc::clone(&text)));
 /// env.execute()?;
-/// assert_eq!(*text.lock().unwrap(), b"abc");
+/// assert_eq!(*text.lock().unwrap(), "abc");
 /// # Ok::<(), floodmark::Error>(())
 /// ```
 pub trait Sink: Send + Sync + 'static {
@@ -62,20 +64,28 @@ pub trait Sink: Send + Sync + 'static {
     /// Opens a writer.
     fn create_writer(&self, context: &WriterContext) -> Result<Self::Writer, BoxError>;
 
-    /// Makes visible what the writers have prepared for a checkpoint, once that is stored.
+    /// Makes visible what the writers have prepared for a checkpoint, once that is stored. It is not called
+    /// if they have prepared nothing.
     ///
     /// A restored job calls it again for the checkpoint that it goes on from, so a second call must change
     /// nothing.
-    fn commit(&self, checkpoint: u64, committables: &[Vec<u8>]) -> Result<(), BoxError> {
-        let _ = (checkpoint, committables);
+    fn commit(
+        &self,
+        committables: Vec<<Self::Writer as SinkWriter>::Committable>,
+        context: &CommitContext,
+    ) -> Result<(), BoxError> {
+        let _ = (committables, context);
         Ok(())
     }
 }
 
-/// Writes the records of one worker to a [`Sink`].
+/// Writes the records of one worker to a [`Sink`]. It stays on the thread that created it, so it need not be
+/// `Send`.
 pub trait SinkWriter: 'static {
     /// The type of its records.
     type Record: Data;
+    /// What it hands to [`Sink::commit`], such as a transaction's id, or `()` if nothing. It is checkpointed.
+    type Committable: Data;
 
     /// Takes a record. It may block, which holds back the sources.
     fn write(&mut self, record: Self::Record, timestamp: Option<Timestamp>) -> Result<(), BoxError>;
@@ -89,8 +99,8 @@ pub trait SinkWriter: 'static {
     /// checkpoint.
     ///
     /// It is also called when the job finishes or is stopped, even if the job stores no checkpoints.
-    fn prepare_commit(&mut self, checkpoint: u64) -> Result<Option<Vec<u8>>, BoxError> {
-        let _ = checkpoint;
+    fn prepare_commit(&mut self, context: &PrepareContext) -> Result<Option<Self::Committable>, BoxError> {
+        let _ = context;
         Ok(None)
     }
 }
@@ -114,6 +124,44 @@ impl WriterContext {
     }
 }
 
+/// Which checkpoint a [`SinkWriter`] prepares for.
+#[derive(Debug)]
+pub struct PrepareContext {
+    checkpoint: u64,
+    is_last: bool,
+}
+
+impl PrepareContext {
+    /// The checkpoint's number.
+    pub fn checkpoint(&self) -> u64 {
+        self.checkpoint
+    }
+
+    /// Whether the writer gets no more records, because the job finishes or is stopped.
+    pub fn is_last(&self) -> bool {
+        self.is_last
+    }
+}
+
+/// Which checkpoint a [`Sink`] commits.
+#[derive(Debug)]
+pub struct CommitContext {
+    checkpoint: u64,
+    is_restored: bool,
+}
+
+impl CommitContext {
+    /// The checkpoint's number.
+    pub fn checkpoint(&self) -> u64 {
+        self.checkpoint
+    }
+
+    /// Whether an earlier run stored this checkpoint, and so may have committed some or all of it.
+    pub fn is_restored(&self) -> bool {
+        self.is_restored
+    }
+}
+
 impl<S: Sink> IntoSink for S {
     type Record = <S::Writer as SinkWriter>::Record;
 
@@ -128,9 +176,22 @@ pub(super) fn node(name: &str, sink: impl Sink) -> SinkNode {
 
 struct Adapter<Inner>(Inner);
 
+impl<S: Sink> Adapter<S> {
+    fn commit_stored(&self, stored: &[Committable], context: &CommitContext) -> Result<()> {
+        if stored.is_empty() {
+            return Ok(());
+        }
+        let committables = stored.iter().map(|bytes| decode(bytes)).collect::<Result<_>>()?;
+        self.0.commit(committables, context).map_err(function_error)
+    }
+}
+
 impl<S: Sink> floodmark_runtime::Sink for Adapter<S> {
     fn recover(&self, _: &Context, run: &Run, restored: &[Committable]) -> Result<()> {
-        self.commit(run.restored_checkpoint, restored)
+        self.commit_stored(
+            restored,
+            &CommitContext { checkpoint: run.restored_checkpoint, is_restored: true },
+        )
     }
 
     fn open(
@@ -147,10 +208,7 @@ impl<S: Sink> floodmark_runtime::Sink for Adapter<S> {
     }
 
     fn commit(&self, checkpoint: u64, committables: &[Committable]) -> Result<()> {
-        if committables.is_empty() {
-            return Ok(());
-        }
-        self.0.commit(checkpoint, committables).map_err(function_error)
+        self.commit_stored(committables, &CommitContext { checkpoint, is_restored: false })
     }
 }
 
@@ -166,7 +224,12 @@ impl<W: SinkWriter> floodmark_runtime::SinkWriter for Adapter<W> {
         self.0.flush().map_err(function_error)
     }
 
-    fn prepare_commit(&mut self, checkpoint: u64, _: bool) -> Result<Option<Committable>> {
-        self.0.flush().and_then(|()| self.0.prepare_commit(checkpoint)).map_err(function_error)
+    fn prepare_commit(&mut self, checkpoint: u64, is_last: bool) -> Result<Option<Committable>> {
+        self.0.flush().map_err(function_error)?;
+        let prepared = self.0.prepare_commit(&PrepareContext { checkpoint, is_last });
+        let Some(committable) = prepared.map_err(function_error)? else { return Ok(None) };
+        let mut bytes = Vec::new();
+        encode(&committable, &mut bytes)?;
+        Ok(Some(bytes))
     }
 }

@@ -32,7 +32,7 @@ type WritePartitionValue<T> = Box<dyn Fn(&T, &mut String) -> std::fmt::Result + 
 /// # let out = folder.path();
 /// let env = floodmark::StreamExecutionEnvironment::new();
 /// env.from_data([Sale { shop: "north".into(), cents: 250 }])
-///     .sink_to(FileSink::csv(out).with_header().partitioned_by("shop", |sale: &Sale| sale.shop.clone()));
+///     .sink_to(FileSink::csv(out).with_csv_header().partitioned_by("shop", |sale: &Sale| sale.shop.clone()));
 /// env.execute()?;
 ///
 /// let file = std::fs::read_dir(out.join("shop=north"))?.next().unwrap()?;
@@ -82,7 +82,7 @@ impl<T: Data> FileSink<T> {
     }
 
     /// Starts each CSV file with the names of the record's fields.
-    pub fn with_header(mut self) -> Self {
+    pub fn with_csv_header(mut self) -> Self {
         self.format.has_header = true;
         self
     }
@@ -101,8 +101,8 @@ impl<T: Data> FileSink<T> {
     }
 
     /// Closes a file once it has this size, which is 128 MiB by default.
-    pub fn with_max_file_size(mut self, bytes: usize) -> Self {
-        self.rolling.file_size_bytes = bytes;
+    pub fn with_max_file_size(mut self, bytes: u64) -> Self {
+        self.rolling.file_size_bytes = bytes.try_into().unwrap_or(usize::MAX);
         self
     }
 

@@ -16,7 +16,7 @@ pub use builtin::Collected;
 #[cfg(feature = "sql")]
 pub(crate) use builtin::print_lines;
 use builtin::{ForEach, Print};
-pub use custom::{Sink, SinkWriter, WriterContext};
+pub use custom::{CommitContext, PrepareContext, Sink, SinkWriter, WriterContext};
 pub use file::FileSink;
 #[cfg(feature = "kafka")]
 pub use kafka::{DeliveryGuarantee, KafkaSink};
@@ -64,10 +64,22 @@ pub struct DataStreamSink {
 opaque_debug!(DataStreamSink);
 
 impl DataStreamSink {
-    /// Names the sink, for errors and reports, and for what it has pending in a checkpoint.
-    #[doc(alias = "uid")]
-    pub fn name(self, name: impl Into<String>) {
-        self.node.and_then(|node| self.plan.edit(node, |node| node.name = name.into()));
+    /// Names the sink, for errors and reports.
+    ///
+    /// What it has pending in a checkpoint goes by this name too, unless it has a [`uid`](Self::uid).
+    pub fn name(self, name: impl Into<String>) -> Self {
+        self.edit(|node| node.name = name.into())
+    }
+
+    /// Names what the sink has pending in a checkpoint, so that it is committed whatever the sink is then
+    /// called.
+    pub fn uid(self, uid: impl Into<String>) -> Self {
+        self.edit(|node| node.uid = Some(uid.into()))
+    }
+
+    fn edit(self, change: impl FnOnce(&mut Node)) -> Self {
+        self.node.and_then(|node| self.plan.edit(node, change));
+        self
     }
 }
 

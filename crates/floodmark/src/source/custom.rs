@@ -23,7 +23,7 @@ const MAX_BATCH_TIME: Duration = Duration::from_millis(10);
 ///
 /// ```
 /// use floodmark::prelude::*;
-/// use floodmark::source::{InputStatus, ReaderOutput, Source, SourceReader};
+/// use floodmark::source::{InputStatus, ReaderContext, ReaderOutput, Source, SourceReader};
 ///
 /// /// A tick for each second up to a limit, with its own timestamps and watermarks.
 /// struct Ticks(i64);
@@ -44,7 +44,7 @@ const MAX_BATCH_TIME: Duration = Duration::from_millis(10);
 ///         true
 ///     }
 ///
-///     fn create_reader(&self, _partition: &str, position: Option<i64>) -> Result<TickReader, BoxError> {
+///     fn create_reader(&self, _: &ReaderContext, position: Option<i64>) -> Result<TickReader, BoxError> {
 ///         Ok(TickReader { next: position.unwrap_or(0), end: self.0 })
 ///     }
 /// }
@@ -101,12 +101,25 @@ pub trait Source: Send + Sync + 'static {
     /// Starts reading a partition, from its beginning or from a position in a checkpoint.
     fn create_reader(
         &self,
-        partition: &str,
+        context: &ReaderContext,
         position: Option<<Self::Reader as SourceReader>::Position>,
     ) -> Result<Self::Reader, BoxError>;
 }
 
-/// Reads one partition of a [`Source`].
+/// Which reader a [`Source`] is asked for.
+#[derive(Debug)]
+pub struct ReaderContext {
+    partition: String,
+}
+
+impl ReaderContext {
+    /// The partition to read: a name that [`Source::partitions`] has given, in this run or an earlier one.
+    pub fn partition(&self) -> &str {
+        &self.partition
+    }
+}
+
+/// Reads one partition of a [`Source`]. It stays on the thread that created it, so it need not be `Send`.
 pub trait SourceReader: 'static {
     /// The type of its records.
     type Record: Data;
@@ -210,10 +223,9 @@ impl<S: Source> floodmark_runtime::Source for Adapter<S> {
         let cursor: Option<Cursor<_>> =
             (!partition.cursor.is_empty()).then(|| decode(&partition.cursor)).transpose()?;
         let records = cursor.as_ref().map_or(0, |cursor| cursor.records);
-        let reader = self
-            .0
-            .create_reader(&partition.name, cursor.map(|cursor| cursor.position))
-            .map_err(function_error)?;
+        let context = ReaderContext { partition: partition.name.clone() };
+        let reader =
+            self.0.create_reader(&context, cursor.map(|cursor| cursor.position)).map_err(function_error)?;
         let may_mark = self.0.emits_watermarks();
         Ok(Box::new(ReaderAdapter { reader, records, may_mark, has_ended: false, last_rows: 0 }))
     }

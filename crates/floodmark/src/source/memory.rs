@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 use floodmark_runtime::error;
 use parking_lot::Mutex;
 
-use super::{InputStatus, ReaderOutput, Source, SourceReader};
+use super::{InputStatus, ReaderContext, ReaderOutput, Source, SourceReader};
 use crate::{BoxError, Data};
 
 /// What a partition is read from can be handed over only once.
@@ -36,8 +36,12 @@ impl<I: Iterator<Item: Data> + Send + 'static> Source for Iterators<I> {
         Ok((0..self.0.len()).map(|index| index.to_string()).collect())
     }
 
-    fn create_reader(&self, partition: &str, position: Option<usize>) -> Result<Self::Reader, BoxError> {
-        let mut items = take_once(self.0.get(partition.parse::<usize>()?))?;
+    fn create_reader(
+        &self,
+        context: &ReaderContext,
+        position: Option<usize>,
+    ) -> Result<Self::Reader, BoxError> {
+        let mut items = take_once(self.0.get(context.partition().parse::<usize>()?))?;
         let taken = position.unwrap_or(0);
         if taken > 0 && items.nth(taken - 1).is_none() {
             return Err(error!(
@@ -85,7 +89,7 @@ impl<T: Data> Source for Channel<T> {
         false
     }
 
-    fn create_reader(&self, _: &str, _: Option<()>) -> Result<Self::Reader, BoxError> {
+    fn create_reader(&self, _: &ReaderContext, _: Option<()>) -> Result<Self::Reader, BoxError> {
         take_once(Some(&self.0)).map(ChannelReader)
     }
 }

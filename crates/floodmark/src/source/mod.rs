@@ -11,8 +11,8 @@ mod text;
 
 use std::sync::Arc;
 
-pub use custom::{InputStatus, ReaderOutput, Source, SourceReader};
-use floodmark_runtime::source::{Chunk, Partition, PartitionReader, Read, Waker};
+pub use custom::{InputStatus, ReaderContext, ReaderOutput, Source, SourceReader};
+use floodmark_runtime::source::{Backlog, Chunk, Partition, PartitionReader, Read, Waker};
 use floodmark_runtime::{AnyBatch, Context};
 #[cfg(feature = "kafka")]
 pub use kafka::{KafkaRecord, KafkaSource, OffsetsInitializer};
@@ -125,7 +125,7 @@ impl PartitionReader for Stamping<Box<dyn PartitionReader>> {
         self.inner.suspend();
     }
 
-    fn backlog(&self) -> Option<u64> {
+    fn backlog(&self) -> Option<Backlog> {
         self.inner.backlog()
     }
 }

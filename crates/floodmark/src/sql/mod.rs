@@ -53,7 +53,9 @@ mod host;
 mod table;
 mod to_value;
 
-/// The version of Arrow that [`Table::for_each_batch`] gives. It changes only with floodmark's major version.
+/// Arrow 60, whose batches [`Table::for_each_batch`] gives.
+///
+/// This name stays Arrow 60. A later Arrow would come under another name.
 pub use arrow;
 pub use environment::StreamTableEnvironment;
 use floodmark_sql::expr::{DataType, TypeKind};

@@ -1,6 +1,6 @@
 //! Two streams of different types that one function handles.
 
-use crate::process::{Call, state_name};
+use crate::process::Call;
 use crate::{Data, DataStream, Either, Key, KeyedCoProcessFunction, KeyedStream};
 
 /// Two streams, from [`DataStream::connect`].
@@ -47,7 +47,7 @@ impl<K: Key, L: Data, R: Data> KeyedConnectedStreams<K, L, R> {
     /// just before it, and then in the order in which the sources were added.
     #[track_caller]
     pub fn process<F: KeyedCoProcessFunction<K, L, R>>(&self, function: F) -> DataStream<F::Output> {
-        self.0.process_as(state_name::<F>(), move |call, ctx, out| match call {
+        self.0.process_as(function.state_name(), move |call, ctx, out| match call {
             Call::Element(Either::Left(record)) => function.process_element1(record, ctx, out),
             Call::Element(Either::Right(record)) => function.process_element2(record, ctx, out),
             Call::Timer(time) => function.on_timer(time, ctx, out),

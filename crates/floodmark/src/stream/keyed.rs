@@ -11,7 +11,7 @@ use crate::exchange::{ByKey, KeySelector};
 use crate::join::{CoGroupedStreams, IntervalJoin, JoinedStreams};
 use crate::keyed::{KeyedLogic, KeyedOperator, Scope, Timer};
 use crate::plan::{Kind, Node, Writes, located};
-use crate::process::{Call, Handler, ProcessLogic, state_name};
+use crate::process::{Call, Handler, ProcessLogic};
 use crate::window::{
     CountEvictor, CountTrigger, GlobalWindows, PurgingTrigger, Trigger, WindowAssigner, WindowedStream,
 };
@@ -74,7 +74,7 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
     /// Runs a function that has state and timers for each key. [`KeyedProcessFunction`] has an example.
     #[track_caller]
     pub fn process<F: KeyedProcessFunction<K, T>>(&self, function: F) -> DataStream<F::Output> {
-        self.process_as(state_name::<F>(), move |call, ctx, out| match call {
+        self.process_as(function.state_name(), move |call, ctx, out| match call {
             Call::Element(record) => function.process_element(record, ctx, out),
             Call::Timer(time) => function.on_timer(time, ctx, out),
         })

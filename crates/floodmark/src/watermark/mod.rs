@@ -153,8 +153,7 @@ impl<T: Data> WatermarkStrategy<T> {
     }
 
     /// Once all partitions have had no records for this long, the watermark moves on with the clock.
-    #[doc(alias = "follow_clock_after")]
-    pub fn with_clock_fallback(mut self, after: Duration) -> Self {
+    pub fn with_follow_clock_after(mut self, after: Duration) -> Self {
         self.settings.follow_clock_after = Some(after);
         self
     }

@@ -120,7 +120,7 @@ impl<K: Key, T: Data, Of> WindowedStream<K, T, Of> {
     ) -> DataStream<O> {
         let Self { input, assigner, trigger, allowed_lateness, late_output, ignores_order, .. } = self;
         let domain = assigner.time_domain();
-        let state_name = format!("{what} over {}", assigner.describe());
+        let state_name = format!("{what} over {}", assigner.state_name());
         let allowed_lateness_ms =
             if domain == Some(TimeDomain::EventTime) { millis(allowed_lateness) } else { 0 };
         let rules = Rules {

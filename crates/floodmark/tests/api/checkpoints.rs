@@ -1,4 +1,7 @@
+use std::sync::mpsc;
+
 use floodmark::prelude::*;
+use floodmark::sink::{CommitContext, PrepareContext, Sink, SinkWriter, WriterContext};
 use floodmark::testing::TestHarness;
 use floodmark::{Data, ErrorKind, JobStatus};
 use serde::{Deserialize, Serialize};
@@ -87,4 +90,83 @@ fn a_type_that_cannot_be_read_back_fails_at_the_first_checkpoint() {
             .unwrap();
     test.process_untimed(Lopsided(1)).unwrap();
     assert!(test.snapshot_and_restore().unwrap_err().to_string().contains("serialize_with"));
+}
+
+/// Counts its key's records, in state of the name that it is given.
+struct Counter(&'static str);
+
+impl KeyedProcessFunction<(), i64> for Counter {
+    type Output = u32;
+
+    fn process_element(
+        &self,
+        _: i64,
+        ctx: &mut KeyedContext<'_, ()>,
+        out: &mut Collector<u32>,
+    ) -> Result<(), BoxError> {
+        const SEEN: ListStateDescriptor<()> = ListStateDescriptor::new("seen");
+        ctx.list_state(&SEEN)?.add(());
+        out.collect(ctx.list_state(&SEEN)?.len().try_into()?);
+        Ok(())
+    }
+
+    fn state_name(&self) -> String {
+        self.0.to_owned()
+    }
+}
+
+#[test]
+fn a_process_function_can_name_its_state() {
+    let mut job = Resumable::new();
+    let mut count = |name| job.run(|numbers| numbers.key_by(|_| ()).process(Counter(name)));
+    count("tally").unwrap();
+    assert!(count("score").unwrap_err().to_string().contains("no place for: the state of tally"));
+    assert_eq!(count("tally").unwrap().last(), Some(&100));
+}
+
+/// Tells each commit: the checkpoint, whether it was restored, and the records.
+struct Commits(mpsc::Sender<(u64, bool, Vec<i64>)>);
+
+struct Draft(Vec<i64>);
+
+impl Sink for Commits {
+    type Writer = Draft;
+
+    fn create_writer(&self, _: &WriterContext) -> Result<Draft, BoxError> {
+        Ok(Draft(Vec::new()))
+    }
+
+    fn commit(&self, drafts: Vec<Vec<i64>>, context: &CommitContext) -> Result<(), BoxError> {
+        Ok(self.0.send((context.checkpoint(), context.is_restored(), drafts.concat()))?)
+    }
+}
+
+impl SinkWriter for Draft {
+    type Record = i64;
+    type Committable = Vec<i64>;
+
+    fn write(&mut self, record: i64, _: Option<Timestamp>) -> Result<(), BoxError> {
+        self.0.push(record);
+        Ok(())
+    }
+
+    fn prepare_commit(&mut self, context: &PrepareContext) -> Result<Option<Vec<i64>>, BoxError> {
+        Ok(Some(std::mem::take(&mut self.0)).filter(|draft| context.is_last() && !draft.is_empty()))
+    }
+}
+
+#[test]
+fn a_source_and_a_sink_with_uids_keep_their_state_under_new_names() {
+    let state = tempfile::tempdir().unwrap();
+    let run = |source_name, sink_name| {
+        let env = environment(1).with_checkpoints(state.path()).with_checkpoint_interval(ms(3_600_000));
+        let (sender, commits) = mpsc::channel();
+        let numbers = env.from_data([1, 2, 3]).name(source_name).uid("in");
+        numbers.sink_to(Commits(sender)).name(sink_name).uid("out");
+        let report = env.execute().unwrap();
+        assert_eq!(report.sources[0].name, source_name);
+        (report.read, commits.try_iter().collect::<Vec<_>>())
+    };
+    assert_eq!(run("numbers", "ledger"), (3, vec![(1, false, vec![1, 2, 3])]));
+    assert_eq!(run("figures", "journal"), (0, vec![(1, true, vec![1, 2, 3])]));
 }

@@ -11,6 +11,7 @@ mod joins;
 #[cfg(feature = "sql")]
 mod sql;
 mod state;
+mod threads;
 mod troubles;
 mod watermarks;
 mod windows;

@@ -3,7 +3,7 @@ use std::sync::mpsc;
 use floodmark::prelude::*;
 use floodmark::testing::{ManualClock, TestHarness};
 use floodmark::time::OnViolation;
-use floodmark::{ErrorKind, RuntimeMode};
+use floodmark::{ErrorKind, RuntimeExecutionMode};
 
 use crate::{ascending, at, environment, eventually, ms};
 
@@ -109,7 +109,7 @@ fn a_jump_limit_or_batch_mode_keeps_records_behind_a_wrong_clock() {
     };
     assert_eq!(late(environment(2), ascending()), (2, 0));
     assert_eq!(late(environment(2), ascending().with_max_jump(ms(100))), (0, 1));
-    assert_eq!(late(environment(2).with_runtime_mode(RuntimeMode::Batch), ascending()), (0, 0));
+    assert_eq!(late(environment(2).with_runtime_mode(RuntimeExecutionMode::Batch), ascending()), (0, 0));
 }
 
 #[test]

@@ -112,6 +112,10 @@ impl WindowAssigner<i64> for Doubling {
         let start = 1 << time.as_millis().ilog2();
         windows.push(TimeWindow::new(at(start), at(2 * start)));
     }
+
+    fn state_name(&self) -> String {
+        "doubling windows".to_owned()
+    }
 }
 
 /// Fires once no record has come for 5 ms of the clock.

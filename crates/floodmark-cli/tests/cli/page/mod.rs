@@ -56,7 +56,7 @@ fn the_page_of_a_typed_job_speaks_of_the_rust_api_and_shows_its_failure() {
     let (seconds, _job) = typed_windows(&dashboard, NAME);
     [1, 12, 2].into_iter().for_each(|second| seconds.send(second).unwrap());
     let mut browser = Browser::open(&dashboard.url());
-    browser.wait_for(".message.wait", "WatermarkStrategy::with_clock_fallback");
+    browser.wait_for(".message.wait", "WatermarkStrategy::with_follow_clock_after");
     browser.wait_for("#graph .source", NAME);
     browser.wait_for("#checkpoints", "use with_checkpoints");
     assert_eq!([browser.count("#plot circle.late"), browser.count("#plot .bound")], [1, 1]);
