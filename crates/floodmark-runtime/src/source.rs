@@ -4,6 +4,7 @@ use std::thread::Thread;
 use std::time::Duration;
 
 use floodmark_time::EpochMillis;
+use serde::{Deserialize, Serialize};
 
 use crate::{AnyBatch, Batch, Context, Result};
 
@@ -70,9 +71,23 @@ pub trait PartitionReader {
     /// The partition is far from its next turn: close files and free buffers until the next `read`.
     fn suspend(&mut self) {}
 
-    /// How many records (or bytes, of a file) are known to be unread.
-    fn backlog(&self) -> Option<u64> {
+    /// How much is known to be unread.
+    fn backlog(&self) -> Option<Backlog> {
         None
+    }
+}
+
+/// What a partition has yet to read, in the unit that its source knows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Backlog {
+    Records(u64),
+    Bytes(u64),
+}
+
+impl Backlog {
+    pub fn is_empty(self) -> bool {
+        matches!(self, Self::Records(0) | Self::Bytes(0))
     }
 }
 

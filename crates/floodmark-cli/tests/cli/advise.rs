@@ -120,7 +120,7 @@ fn disorder_skew_and_outliers_are_told_per_partition() {
     assert_contains(
         &html,
         &[
-            "in/&lt;b&gt;, record 5",
+            &format!("in/&lt;b&gt;, offset {}", events([1, 2, 3, 4]).len()),
             "leaves 3 records behind",
             "the jump of one record",
             "<svg",

@@ -14,6 +14,7 @@ mod killing;
 mod memory;
 #[cfg(feature = "browser-tests")]
 mod page;
+mod promises;
 mod run;
 mod sources;
 mod stored_state;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::sync::Arc;
 
 use floodmark_formats::{Decoder, TextPosition, TextReader};
-use floodmark_runtime::source::{Partition, PartitionReader, Read};
+use floodmark_runtime::source::{Backlog, Partition, PartitionReader, Read};
 use floodmark_runtime::{Batch, Context, Result, io_error};
 
 use crate::chunks::{Decoding, read_cursor, write_cursor};
@@ -74,12 +74,12 @@ impl<D: Decoder<Batch: Batch>> PartitionReader for TextFile<D> {
         }
     }
 
-    fn backlog(&self) -> Option<u64> {
+    fn backlog(&self) -> Option<Backlog> {
         match &self.state {
             State::Open { reader, file_bytes } if reader.can_seek() => {
-                file_bytes.map(|all| all.saturating_sub(self.position.offset))
+                file_bytes.map(|all| Backlog::Bytes(all.saturating_sub(self.position.offset)))
             }
-            State::Finished => Some(0),
+            State::Finished => Some(Backlog::Bytes(0)),
             _ => None,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use floodmark_runtime::source::{Chunk, PartitionReader, Read, Waker};
+use floodmark_runtime::source::{Backlog, Chunk, PartitionReader, Read, Waker};
 use floodmark_runtime::{Result, bail};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
@@ -167,8 +167,11 @@ impl PartitionReader for Reader {
         }))
     }
 
-    fn backlog(&self) -> Option<u64> {
+    fn backlog(&self) -> Option<Backlog> {
         let end = self.progress.end.or_else(|| self.fetcher.as_ref()?.known_end())?;
-        u64::try_from(end - self.progress.next).ok().filter(|_| !self.session.admin.link.is_troubled())
+        u64::try_from(end - self.progress.next)
+            .ok()
+            .map(Backlog::Records)
+            .filter(|_| !self.session.admin.link.is_troubled())
     }
 }

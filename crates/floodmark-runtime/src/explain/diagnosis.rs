@@ -9,7 +9,7 @@ use floodmark_time::duration::millis;
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
 
 use super::holders::open_partitions;
-use super::{Remedies, ShowCount, ShowDuration, ShowWindow, holder, job_watermark, plural};
+use super::{Remedies, ShowDuration, ShowWindow, holder, job_watermark, plural, show_backlog};
 use crate::monitor::{NodeReport, NodeRole, PartitionReport, PartitionState, Report};
 
 /// Why a watermark stands still.
@@ -232,7 +232,7 @@ impl<'a> Overdue<'a> {
         let recently = self.report.now.saturating_sub(millis(self.patience));
         let recently = recently.max(holder.watermark_since.saturating_add(millis(self.patience / 2)));
         if holder.state == PartitionState::Fetching
-            || (!is_read(holder) && holder.backlog.is_some_and(|count| count > 0))
+            || (!is_read(holder) && holder.backlog.is_some_and(|backlog| !backlog.is_empty()))
         {
             Cause::LaggingPartition
         } else if holder.state == PartitionState::Idle {
@@ -271,9 +271,8 @@ impl<'a> Overdue<'a> {
                 ),
             ),
             _ => {
-                let backlog = partition.backlog.filter(|&count| count > 0);
-                let backlog = backlog.map(|count| format!(" with a backlog of {},", ShowCount(count)));
-                let backlog = backlog.unwrap_or_default();
+                let backlog = partition.backlog.and_then(show_backlog);
+                let backlog = backlog.map(|text| format!(" with a backlog of {text},")).unwrap_or_default();
                 (
                     format!("it is lagging,{backlog} and its watermark has not moved {moved}"),
                     "It may have unread records, so no idle timeout applies. Look at the server or disk that \

@@ -22,7 +22,7 @@ pub use dropped::DroppedFile;
 pub use holders::{holder, is_all_there, job_watermark};
 pub use remedies::{Remedies, Vocabulary};
 pub use samples::{DroppedSample, Point, Samples, Stretch, WindowEnds};
-pub use show::{ShowCount, ShowDuration, ShowText, ShowWindow, percent, plural};
+pub use show::{ShowCount, ShowDuration, ShowText, ShowWindow, percent, plural, show_backlog};
 pub use supervise::{Review, Supervisor, supervise};
 pub use totals::{OperatorTotals, TableTotals, Totals, Verdicts, records_into};
 pub use trace::Tracer;

@@ -5,6 +5,8 @@ use std::fmt::{self, Write as _};
 use floodmark_time::EpochMillis;
 use floodmark_time::calendar::{DAY_MS, ShowTime};
 
+use crate::source::Backlog;
+
 pub(super) const SECOND_MS: i64 = 1000;
 pub(super) const MINUTE_MS: i64 = 60 * SECOND_MS;
 pub(super) const HOUR_MS: i64 = 60 * MINUTE_MS;
@@ -31,6 +33,14 @@ impl fmt::Display for ShowCount {
 /// `1 row`, `6,027 rows`.
 pub fn plural(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", ShowCount(count), if count == 1 { "" } else { "s" })
+}
+
+/// What is left to read, with its unit, unless that is nothing.
+pub fn show_backlog(backlog: Backlog) -> Option<String> {
+    (!backlog.is_empty()).then(|| match backlog {
+        Backlog::Records(records) => plural(records, "record"),
+        Backlog::Bytes(bytes) => plural(bytes, "byte"),
+    })
 }
 
 /// `part` of `whole` in percent. It is never rounded to 0% or 100% unless it is just that.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use floodmark_time::EpochMillis;
 use serde::{Deserialize, Serialize};
 
+use crate::source::Backlog;
 use crate::watermark::Timestamps;
 
 /// The state of a job, over all its workers. Counts are those of this run. It is a tenth of a second old
@@ -177,8 +178,8 @@ pub struct PartitionReport {
     pub state: PartitionState,
     pub records: u64,
     pub bytes: u64,
-    /// Unread records, or bytes of a file, where the source knows.
-    pub backlog: Option<u64>,
+    /// Where the source knows it.
+    pub backlog: Option<Backlog>,
     /// The last one before its end.
     pub watermark: EpochMillis,
     /// The processing time at which the watermark last rose, or the partition was found.

@@ -159,7 +159,7 @@ impl Findings {
     pub fn advise(self, script: &str, report: &Report, keep_percent: f64) -> Recommendation {
         let mut advisor = self.probe.take_advisor();
         for partition in report.nodes.iter().flat_map(|node| &node.activity.partitions) {
-            advisor.add_timestamps(&partition.name, &[]);
+            advisor.add_records(&partition.name, &[], &[]);
         }
         let is_exact = !self.judges.is_empty() && self.judges.iter().all(Judge::is_exact);
         let time_column = self.table.watermark.as_ref().map_or(0, |watermark| watermark.column);

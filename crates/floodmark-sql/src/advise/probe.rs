@@ -106,7 +106,7 @@ impl Observer for Probe {
     }
 
     fn on_timestamps(&self, batch: &TimedRecords<'_>) -> Result<()> {
-        self.advisor.lock().add_timestamps(batch.partition, batch.timestamps);
+        self.advisor.lock().add_records(batch.partition, batch.offsets, batch.timestamps);
         Ok(())
     }
 }

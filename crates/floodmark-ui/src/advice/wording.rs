@@ -24,31 +24,31 @@ pub(super) fn partition_rows(advice: &Advice) -> (Vec<Vec<String>>, Option<Strin
     let mut partitions: Vec<&PartitionDisorder> = advice.partitions.iter().collect();
     let omitted = partitions.len().checked_sub(SHOWN_PARTITIONS).filter(|&omitted| omitted > 0);
     if omitted.is_some() {
-        partitions.sort_by_key(|partition| std::cmp::Reverse(partition.max_disorder_ms));
+        partitions.sort_by_key(|partition| std::cmp::Reverse(partition.max_lag_ms));
     }
     let row = |partition: &&PartitionDisorder| {
         vec![
             ShowText(&partition.name).to_string(),
             ShowCount(partition.read).to_string(),
             ShowCount(partition.out_of_order).to_string(),
-            ShowDuration(partition.median_disorder_ms).to_string(),
-            ShowDuration(partition.max_disorder_ms).to_string(),
+            ShowDuration(partition.median_lag_ms).to_string(),
+            ShowDuration(partition.max_lag_ms).to_string(),
             partition.skew_ms.map_or("empty".into(), |skew_ms| ShowDuration(skew_ms).to_string()),
         ]
     };
-    let note = |omitted| format!("and {} with less disorder", ShowCount(omitted as u64));
+    let note = |omitted| format!("and {} with less lag", ShowCount(omitted as u64));
     (partitions.iter().take(SHOWN_PARTITIONS).map(row).collect(), omitted.map(note))
 }
 
 pub(super) fn outliers(subject: &Recommendation) -> Vec<String> {
     let advice = &subject.advice;
     let describe = advice.outliers.iter().map(|outlier| {
-        let (time, distance) = (ShowTime(outlier.timestamp), ShowDuration(outlier.ahead_ms.abs()));
-        let place = format!("{}, record {} ({time})", outlier.partition, ShowCount(outlier.record));
-        if outlier.ahead_ms < 0 {
-            return format!("{place} is {distance} behind");
+        let place =
+            format!("{}, offset {} ({})", outlier.partition, outlier.offset, ShowTime(outlier.timestamp));
+        if outlier.lag_ms > 0 {
+            return format!("{place} is {} behind", ShowDuration(outlier.lag_ms));
         }
-        let left_behind = plural(outlier.left_behind, "record");
+        let (distance, left_behind) = (ShowDuration(outlier.jump_ms), plural(outlier.left_behind, "record"));
         let remedy = subject.vocabulary.remedies().max_jump;
         format!(
             "{place} jumps {distance} ahead and leaves {left_behind} behind; if its clock is wrong, {remedy}"
@@ -89,14 +89,14 @@ fn caveat(subject: &Recommendation) -> Option<String> {
     let advice = &subject.advice;
     let culprit = advice.outliers.iter().find(|outlier| {
         let is_about_as_long =
-            (outlier.ahead_ms / 2..=outlier.ahead_ms.saturating_mul(2)).contains(&advice.delay_ms);
+            (outlier.jump_ms / 2..=outlier.jump_ms.saturating_mul(2)).contains(&advice.delay_ms);
         outlier.left_behind > advice.lost && is_about_as_long
     })?;
     Some(format!(
-        "Most of the delay below is for the jump of one record: {}, record {}. If its clock is wrong, {} and \
+        "Most of the delay below is for the jump of one record: {}, offset {}. If its clock is wrong, {} and \
          ask again.",
         culprit.partition,
-        ShowCount(culprit.record),
+        culprit.offset,
         subject.vocabulary.remedies().max_jump,
     ))
 }

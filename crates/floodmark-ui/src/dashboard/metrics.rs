@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use floodmark_runtime::explain::{Totals, Verdicts, records_into};
 use floodmark_runtime::monitor::{NodeReport, NodeRole, PartitionReport, Report};
+use floodmark_runtime::source::Backlog;
 use floodmark_time::{EpochMillis, MAX_WATERMARK, MIN_WATERMARK};
 
 use super::Latest;
@@ -14,7 +15,7 @@ const MOST_PARTITIONS: usize = 1000;
 /// A name that ends in `_total` is a counter, and any other a gauge.
 type Family<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-const TABLES: [Family<Verdicts>; 9] = [
+const TABLES: [Family<Verdicts>; 10] = [
     ("records_read_total", "Records read.", |v| Some(v.read as f64)),
     ("records_late_total", "Records dropped as late.", |v| Some(v.late as f64)),
     ("records_partly_late_total", "Records too late for some of their windows.", |v| {
@@ -23,36 +24,49 @@ const TABLES: [Family<Verdicts>; 9] = [
     ("records_late_accepted_total", "Records within the allowed lateness.", |v| Some(v.late_accepted as f64)),
     ("records_late_diverted_total", "Late records sent to a side output.", |v| Some(v.late_diverted as f64)),
     ("records_malformed_total", "Records that could not be read.", |v| Some(v.malformed as f64)),
+    ("records_skipped_total", "Malformed records that gave no row.", |v| Some(v.skipped as f64)),
     ("records_no_timestamp_total", "Records without an event time.", |v| Some(v.no_timestamp as f64)),
     ("records_suspect_total", "Records too far ahead to move a watermark.", |v| Some(v.suspect as f64)),
     ("records_pending", "Records that wait for slower partitions.", |v| Some(v.pending as f64)),
 ];
 
-const NODES: [Family<NodeReport>; 6] = [
-    ("node_rows_out_total", "Rows that a node has emitted.", |node| Some(node.activity.rows_out as f64)),
-    ("node_late_total", "Rows that an operator has dropped as late.", |node| {
+/// To users a node is a machine, and every step of a job is an operator, as in Flink.
+const OPERATORS: [Family<NodeReport>; 6] = [
+    ("operator_rows_out_total", "Rows that an operator has emitted.", |node| {
+        Some(node.activity.rows_out as f64)
+    }),
+    ("operator_late_total", "Rows that an operator has dropped as late.", |node| {
         of_operator(node, node.activity.counts.late)
     }),
-    ("node_busy_seconds_total", "Time that workers have spent in a node.", |node| {
+    ("operator_busy_seconds_total", "Time that workers have spent in an operator.", |node| {
         Some(node.activity.busy.as_secs_f64())
     }),
-    ("node_state_bytes", "The size of an operator's state.", |node| {
+    ("operator_state_bytes", "The size of an operator's state.", |node| {
         of_operator(node, node.activity.state_bytes)
     }),
-    ("node_pending_results", "Windows and timers that have yet to fire.", |node| {
+    ("operator_pending_results", "Windows and timers that have yet to fire.", |node| {
         of_operator(node, node.activity.pending.as_ref().map_or(0, |pending| pending.results))
     }),
-    ("node_watermark_seconds", "An operator's watermark, since 1970.", |node| {
+    ("operator_watermark_timestamp_seconds", "An operator's watermark, since 1970.", |node| {
         seconds(node.activity.watermark?)
     }),
 ];
 
-const PARTITIONS: [Family<PartitionReport>; 3] = [
+const PARTITIONS: [Family<PartitionReport>; 4] = [
     ("partition_records_total", "Records read from a partition.", |partition| Some(partition.records as f64)),
-    ("partition_watermark_seconds", "A partition's watermark, since 1970.", |partition| {
+    ("partition_watermark_timestamp_seconds", "A partition's watermark, since 1970.", |partition| {
         seconds(partition.watermark)
     }),
-    ("partition_backlog", "Unread records, or bytes of a file.", |partition| Some(partition.backlog? as f64)),
+    ("partition_backlog_records", "Unread records of a topic's partition.", |partition| {
+        match partition.backlog? {
+            Backlog::Records(records) => Some(records as f64),
+            Backlog::Bytes(_) => None,
+        }
+    }),
+    ("partition_backlog_bytes", "Unread bytes of a file.", |partition| match partition.backlog? {
+        Backlog::Bytes(bytes) => Some(bytes as f64),
+        Backlog::Records(_) => None,
+    }),
 ];
 
 const JOB: [Family<Latest>; 6] = [
@@ -67,7 +81,7 @@ const JOB: [Family<Latest>; 6] = [
     ("checkpoint_duration_seconds", "How long it took.", |job| {
         Some(job.report.checkpoints.last()?.duration.as_secs_f64())
     }),
-    ("checkpoint_completed_seconds", "When it was complete, since 1970.", |job| {
+    ("checkpoint_completed_timestamp_seconds", "When it was complete, since 1970.", |job| {
         seconds(job.report.checkpoints.last()?.completed_at)
     }),
 ];
@@ -94,13 +108,13 @@ pub(super) fn render(jobs: &[Latest]) -> String {
 fn write_graph(text: &mut String, report: &Report) {
     let nodes = || report.nodes.iter().enumerate();
     let named: Vec<_> = nodes()
-        .map(|(id, node)| (labels(&[("node", &id.to_string()), ("name", &node.name)]), node))
+        .map(|(id, node)| (labels(&[("operator", &id.to_string()), ("name", &node.name)]), node))
         .collect();
     let rows_in: Vec<_> = nodes().map(|(_, node)| records_into(report, node)).collect();
     let family: Family<u64> =
-        ("node_rows_in_total", "Rows that have reached a node.", |rows| Some(*rows as f64));
+        ("operator_rows_in_total", "Rows that have reached an operator.", |rows| Some(*rows as f64));
     write_families(text, &[family], named.iter().map(|(labels, _)| labels.clone()).zip(&rows_in));
-    write_families(text, &NODES, named);
+    write_families(text, &OPERATORS, named);
 
     let mut partitions: Vec<_> = nodes()
         .flat_map(|(id, node)| node.activity.partitions.iter().map(move |partition| (id, node, partition)))
@@ -108,7 +122,7 @@ fn write_graph(text: &mut String, report: &Report) {
     partitions.sort_by_key(|(_, _, partition)| super::view::urgency(partition));
     let named = partitions.into_iter().take(MOST_PARTITIONS).map(|(id, node, partition)| {
         (
-            labels(&[("node", &id.to_string()), ("table", &node.name), ("partition", &partition.name)]),
+            labels(&[("operator", &id.to_string()), ("table", &node.name), ("partition", &partition.name)]),
             partition,
         )
     });

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use floodmark_runtime::explain::{ShowDuration, ShowWindow, Totals, holder, job_watermark, records_into};
+use floodmark_runtime::explain::{
+    ShowDuration, ShowWindow, Totals, holder, job_watermark, records_into, show_backlog,
+};
 use floodmark_runtime::monitor::{NodeReport, NodeRole, PartitionReport, PartitionState, Report};
 use floodmark_time::calendar::ShowTime;
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
@@ -125,7 +127,7 @@ fn partition(report: &Report, placed: &Placed<'_>, holder: Option<&PartitionRepo
         "name": partition.name,
         "state": partition.state,
         "records": partition.records,
-        "backlog": partition.backlog,
+        "backlog": partition.backlog.and_then(show_backlog),
         "watermark": show(partition.watermark),
         "holds_time": holder.is_some_and(|holder| std::ptr::eq(holder, partition)),
     })

@@ -152,8 +152,11 @@ impl SurveyPlan {
         let recommend = |(Subject { sources, delay_ms, judges }, mut advisor): (Subject, Advisor)| {
             for source in report.nodes.iter().filter(|node| sources.iter().any(|name| **name == *node.name)) {
                 for empty in source.activity.partitions.iter().filter(|partition| partition.records == 0) {
-                    advisor
-                        .add_timestamps(&partition_name(&source.name, &empty.name, sources.len() > 1), &[]);
+                    advisor.add_records(
+                        &partition_name(&source.name, &empty.name, sources.len() > 1),
+                        &[],
+                        &[],
+                    );
                 }
             }
             let is_exact = !judges.is_empty() && judges.iter().all(|judge| judge.is_exact);

@@ -17,9 +17,11 @@ pub struct PartitionDisorder {
     /// Records that are older than an earlier one.
     pub out_of_order: u64,
     /// How far the middle one of those is behind, roughly.
-    pub median_disorder_ms: i64,
-    pub max_disorder_ms: i64,
+    pub median_lag_ms: i64,
+    pub max_lag_ms: i64,
+    #[serde(rename = "earliest_ms")]
     pub earliest: Option<EpochMillis>,
+    #[serde(rename = "latest_ms")]
     pub latest: Option<EpochMillis>,
     /// How far `latest` is behind that of the table's leading partition.
     pub skew_ms: Option<i64>,
@@ -29,11 +31,13 @@ pub struct PartitionDisorder {
 #[derive(Debug, Clone, Serialize)]
 pub struct Outlier {
     pub partition: String,
-    /// Its place in the partition, from 1.
-    pub record: u64,
+    pub offset: u64,
+    #[serde(rename = "timestamp_ms")]
     pub timestamp: EpochMillis,
-    /// Its distance from the largest timestamp before it; negative for a straggler.
-    pub ahead_ms: i64,
+    /// How far it is behind the largest timestamp before it, or 0.
+    pub lag_ms: i64,
+    /// How far it is ahead of that, or 0.
+    pub jump_ms: i64,
     /// For a record that is ahead: the later ones that stayed near the time before it.
     pub left_behind: u64,
 }
@@ -70,8 +74,9 @@ impl Histogram {
 /// An [`Outlier`] to be, without a name to copy.
 #[derive(Debug, Clone, Copy)]
 struct Candidate {
-    record: u64,
+    offset: u64,
     timestamp: EpochMillis,
+    /// Its distance from the largest timestamp before it; negative for a straggler.
     ahead_ms: i64,
     left_behind: u64,
 }
@@ -105,11 +110,11 @@ pub(super) struct DisorderTracker {
 }
 
 impl DisorderTracker {
-    pub(super) fn add(&mut self, timestamp: EpochMillis) {
+    pub(super) fn add(&mut self, offset: u64, timestamp: EpochMillis) {
         self.read += 1;
         let previous = std::mem::replace(&mut self.previous, timestamp);
         self.earliest = Some(self.earliest.map_or(timestamp, |earliest| earliest.min(timestamp)));
-        let mut record = Candidate { record: self.read, timestamp, ahead_ms: 0, left_behind: 0 };
+        let mut record = Candidate { offset, timestamp, ahead_ms: 0, left_behind: 0 };
         let leader = self.leader.get_or_insert(record);
         if self.read > 1 && timestamp != previous {
             self.steps.add(timestamp.saturating_sub(previous).saturating_abs());
@@ -139,19 +144,20 @@ impl DisorderTracker {
         let jumps = self.jumps.0.iter().filter(|jump| jump.ahead_ms > usual_ms);
         let outliers = jumps.chain(&self.stragglers.0).map(|found| Outlier {
             partition: name.clone(),
-            record: found.record,
+            offset: found.offset,
             timestamp: found.timestamp,
-            ahead_ms: found.ahead_ms,
+            lag_ms: (-found.ahead_ms).max(0),
+            jump_ms: found.ahead_ms.max(0),
             left_behind: found.left_behind,
         });
         let outliers = outliers.collect();
-        let max_disorder_ms = self.stragglers.0.first().map_or(0, |straggler| -straggler.ahead_ms);
+        let max_lag_ms = self.stragglers.0.first().map_or(0, |straggler| -straggler.ahead_ms);
         let disorder = PartitionDisorder {
             name,
             read: self.read,
             out_of_order: self.disorder.0.iter().sum(),
-            median_disorder_ms: super::round_up(self.disorder.median()).min(max_disorder_ms),
-            max_disorder_ms,
+            median_lag_ms: super::round_up(self.disorder.median()).min(max_lag_ms),
+            max_lag_ms,
             earliest: self.earliest,
             latest,
             skew_ms: None,
@@ -177,11 +183,11 @@ mod tests {
     fn a_fast_clock_is_an_outlier_and_a_pause_is_not() {
         let mut tracker = DisorderTracker::default();
         let times = [0, 10, 20, 15, 30, 50_000, 50_010, 50_020, 9_000_000, 50_030, 50_040, 50_050];
-        times.into_iter().for_each(|time| tracker.add(time));
+        (100..).zip(times).for_each(|(offset, time)| tracker.add(offset, time));
         let (disorder, outliers) = tracker.finish("p".into());
-        assert_eq!((disorder.read, disorder.out_of_order, disorder.max_disorder_ms), (12, 4, 8_949_970));
+        assert_eq!((disorder.read, disorder.out_of_order, disorder.max_lag_ms), (12, 4, 8_949_970));
         let ahead: Vec<_> =
-            outliers.iter().filter(|o| o.ahead_ms > 0).map(|o| (o.record, o.left_behind)).collect();
-        assert_eq!(ahead, [(9, 3)]);
+            outliers.iter().filter(|o| o.jump_ms > 0).map(|o| (o.offset, o.left_behind)).collect();
+        assert_eq!(ahead, [(108, 3)]);
     }
 }

@@ -77,10 +77,10 @@ pub struct Recommendation {
 }
 
 impl Advisor {
-    /// Takes the next timestamps of a partition, in order. With none, it only makes the partition known.
-    pub fn add_timestamps(&mut self, partition: &str, timestamps: &[EpochMillis]) {
+    /// Takes the next records of a partition, in order. With none, it only makes the partition known.
+    pub fn add_records(&mut self, partition: &str, offsets: &[u64], timestamps: &[EpochMillis]) {
         let tracker = self.partitions.entry(partition.to_owned()).or_default();
-        timestamps.iter().for_each(|&timestamp| tracker.add(timestamp));
+        offsets.iter().zip(timestamps).for_each(|(&offset, &timestamp)| tracker.add(offset, timestamp));
     }
 
     /// Takes a record that the job could lose, in any order: its arrival watermark, and the first
@@ -141,8 +141,8 @@ impl Advisor {
 
 /// The few that are furthest ahead, then the few that are furthest behind.
 fn furthest(mut outliers: Vec<Outlier>) -> Vec<Outlier> {
-    outliers.sort_by_key(|outlier| Reverse(outlier.ahead_ms.abs()));
-    let (ahead, behind): (Vec<_>, Vec<_>) = outliers.into_iter().partition(|outlier| outlier.ahead_ms > 0);
+    outliers.sort_by_key(|outlier| Reverse(outlier.jump_ms.max(outlier.lag_ms)));
+    let (ahead, behind): (Vec<_>, Vec<_>) = outliers.into_iter().partition(|outlier| outlier.jump_ms > 0);
     ahead.into_iter().take(OUTLIERS).chain(behind.into_iter().take(OUTLIERS)).collect()
 }
 
@@ -199,7 +199,7 @@ mod tests {
     fn the_share_to_keep_is_counted_in_whole_records() {
         let advise = |keep_percent| {
             let mut advisor = Advisor::default();
-            advisor.add_timestamps("p", &(0..1000).rev().collect::<Vec<_>>());
+            advisor.add_records("p", &[0; 1000], &(0..1000).rev().collect::<Vec<_>>());
             (0..1000).for_each(|time| advisor.add_deadline(999, time));
             let advice = advisor.finish(keep_percent, None, true);
             (advice.delay_ms, advice.lost)

@@ -42,8 +42,8 @@ impl Survey {
         timestamps: Vec<EpochMillis>,
         output: &TransformOutput,
     ) {
-        self.advisors[stream].lock().add_timestamps(partition, &timestamps);
         let positions = output.reporter.inputs.first().cloned().unwrap_or_default();
+        self.advisors[stream].lock().add_records(partition, &positions.offsets, &timestamps);
         let passing = Passing { stream, positions, deadlines: vec![None; timestamps.len()], timestamps };
         let passed = self.passing.lock().insert(worker, passing);
         passed.into_iter().for_each(|passed| self.settle(passed));

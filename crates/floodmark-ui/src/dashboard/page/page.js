@@ -97,7 +97,7 @@ function drawPartitions() {
         "span",
         {},
         plural(partition.records, "record"),
-        !!partition.backlog && `, backlog ${count(partition.backlog)}`,
+        !!partition.backlog && `, backlog ${partition.backlog}`,
       ),
     );
   put("partitions", shown ? state.partitions.map(row) : html("p", { class: "quiet" }, "None found yet."));

@@ -46,7 +46,7 @@ export interface Partition {
   name: string;
   state: string;
   records: number;
-  backlog: number | null;
+  backlog: string | null;
   watermark: string;
   holds_time: boolean;
 }
