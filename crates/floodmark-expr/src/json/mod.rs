@@ -4,8 +4,10 @@ pub(crate) mod path;
 pub(crate) mod write;
 
 use std::borrow::Cow;
+use std::fmt;
 
-use serde::Deserialize;
+use serde::de::Visitor;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 /// Deeper documents are refused where following them would take the stack, or quadratic time.
@@ -16,9 +18,15 @@ const MAX_DEPTH: usize = 200;
 pub(crate) struct Json<'a>(&'a str);
 
 impl<'a> Json<'a> {
-    /// Reads the value that the text starts with. As in Flink, whatever follows is ignored.
+    /// Reads the value that the text starts with. As in Flink, whatever follows is ignored, unless it
+    /// runs on from a number or a word.
     pub(crate) fn parse(text: &'a str) -> Option<Self> {
-        Self::split_first(text).map(|(value, _)| value)
+        let (value, rest) = Self::split_first(text)?;
+        let runs_on = |next: char| match value.is_number() {
+            true => !next.is_ascii_whitespace(),
+            false => value.0.ends_with(char::is_alphabetic) && (next.is_alphanumeric() || next == '_'),
+        };
+        (!rest.starts_with(runs_on)).then_some(value)
     }
 
     fn split_first(text: &'a str) -> Option<(Self, &'a str)> {
@@ -55,7 +63,7 @@ impl<'a> Json<'a> {
     pub(crate) fn as_str(self) -> Option<Cow<'a, str>> {
         let inner = self.0.strip_prefix('"')?.strip_suffix('"')?;
         if inner.contains('\\') {
-            serde_json::from_str(self.0).ok().map(Cow::Owned)
+            serde_json::Deserializer::from_str(self.0).deserialize_bytes(Unescaped).ok().map(Cow::Owned)
         } else {
             Some(inner.into())
         }
@@ -86,5 +94,24 @@ impl<'a> Json<'a> {
         let named =
             self.members().filter(|(key, _)| self.is_object() && key.as_str().is_some_and(|key| key == name));
         named.last().map(|(_, value)| value)
+    }
+}
+
+/// Takes a string as bytes, the one form in which it may hold half of a surrogate pair. As in Flink, that is `?`.
+struct Unescaped;
+
+impl Visitor<'_> for Unescaped {
+    type Value = String;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+        const FIRST_BYTE_OF_HALF: &[u8] = &[0xED];
+        let parts = bytes.utf8_chunks();
+        Ok(parts
+            .flat_map(|part| [part.valid(), if part.invalid() == FIRST_BYTE_OF_HALF { "?" } else { "" }])
+            .collect())
     }
 }

@@ -222,9 +222,12 @@ impl Condition {
             ("<", &[Some(Less)]),
             (">", &[Some(Greater)]),
         ];
-        // Filters do not nest, which bounds the recursion.
-        let path =
-            |text: &str| Path::parse(text.trim().strip_prefix('@').filter(|p| !p.contains("?("))?, true);
+        // Filters do not nest, which bounds the recursion. Nor may an unknown operator pass for part of a name.
+        let is_path = |path: &&str| {
+            !path.contains("?(")
+                && ["=", "<", ">", "!", "&", "|"].iter().all(|sign| split_outside(path, sign).len() == 1)
+        };
+        let path = |text: &str| Path::parse(text.trim().strip_prefix('@').filter(is_path)?, true);
         for (operator, orders) in OPERATORS {
             if let [left, right] = split_outside(text, operator)[..] {
                 let right = right.trim();
