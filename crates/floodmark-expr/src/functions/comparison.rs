@@ -15,13 +15,23 @@ use super::builtin::{Builtin, Returns, function, rewrite};
 use super::{any_nullable, call, coerce, type_list, unify};
 use crate::arguments::Arguments;
 use crate::decimal::{Decimal, scale_of};
-use crate::{DataType, Expr, TypeKind, Value, arrow_error};
+use crate::{DataType, Expr, MAX_PRECISION, TypeKind, Value, arrow_error, parse};
 
-const PREDICATE: Returns = Returns::By(comparable);
+const PREDICATE: Returns = Returns::By(|a| comparable(a, Fractions::Dropped));
+const EQUALITY: Returns = Returns::By(|a| comparable(a, Fractions::Kept));
+
+/// What becomes of the decimal places that a text has beyond those of the number that it is compared with.
+#[derive(Clone, Copy, PartialEq)]
+enum Fractions {
+    /// As in Flink's `<` and IN.
+    Dropped,
+    /// For `=`, which Flink refuses.
+    Kept,
+}
 
 pub(super) static FUNCTIONS: &[Builtin] = &[
-    function("=", &[Any, Any], PREDICATE, |a| operator(a, cmp::eq, is_equal)),
-    function("<>", &[Any, Any], PREDICATE, |a| operator(a, cmp::neq, |order| !is_equal(order))),
+    function("=", &[Any, Any], EQUALITY, |a| operator(a, cmp::eq, is_equal)),
+    function("<>", &[Any, Any], EQUALITY, |a| operator(a, cmp::neq, |order| !is_equal(order))),
     function("<", &[Any, Any], PREDICATE, |a| operator(a, cmp::lt, |o| o.is_some_and(Ordering::is_lt))),
     function("<=", &[Any, Any], PREDICATE, |a| operator(a, cmp::lt_eq, |o| o.is_some_and(Ordering::is_le))),
     function(">", &[Any, Any], PREDICATE, |a| operator(a, cmp::gt, |o| o.is_some_and(Ordering::is_gt))),
@@ -44,14 +54,17 @@ fn is_equal(order: Option<Ordering>) -> bool {
 }
 
 /// Casts the arguments so that they can be compared. A string is read as the type of the others.
-fn comparable(arguments: &mut [Expr]) -> Result<DataType> {
+fn comparable(arguments: &mut [Expr], fractions: Fractions) -> Result<DataType> {
     // A NULL field makes the comparison of two ROWs unknown.
     let any_row = arguments.iter().any(|argument| matches!(argument.data_type.kind, TypeKind::Row(_)));
     let result = DataType::BOOLEAN.with_nullable(any_row || any_nullable(arguments));
     let types = || arguments.iter().map(|argument| &argument.data_type).filter(|found| !found.is_null());
     let any_string = types().any(DataType::is_string);
     let common = match DataType::common_of(types().filter(|found| !found.is_string())) {
-        Some(common) if !any_string || DataType::STRING.can_cast(&common) => common,
+        Some(common) if !any_string => common,
+        Some(common) if DataType::STRING.can_cast(&common) => {
+            with_room_for_text(common, arguments, fractions)
+        }
         None if types().all(DataType::is_string) => DataType::STRING,
         _ => bail!(Invalid, "cannot compare values of the types {}; add a CAST", type_list(&*arguments)),
     };
@@ -69,8 +82,28 @@ fn comparable(arguments: &mut [Expr]) -> Result<DataType> {
     Ok(result)
 }
 
+/// Widens an exact number type where the strings among the arguments could lose their value in it.
+fn with_room_for_text(common: DataType, arguments: &[Expr], fractions: Fractions) -> DataType {
+    /// As many as fit beside a BIGINT's digits.
+    const PLACES: u8 = 19;
+    let needs_room = |argument: &Expr| match argument.as_literal().and_then(Value::as_str) {
+        Some(text) if parse::integer(text, &common).is_none() => parse::decimal(text, 0).is_some(),
+        Some(text) => fractions == Fractions::Kept && text.contains('.'),
+        None => argument.data_type.is_string(),
+    };
+    let Some((precision, scale)) = common.precision_and_scale() else { return common };
+    match fractions {
+        _ if common.is_integer() && !arguments.iter().any(needs_room) => common,
+        Fractions::Dropped if common.is_integer() => DataType::BIGINT,
+        Fractions::Dropped => DataType::decimal(MAX_PRECISION, scale),
+        Fractions::Kept => {
+            DataType::decimal(MAX_PRECISION, PLACES.clamp(scale, MAX_PRECISION - (precision - scale)))
+        }
+    }
+}
+
 fn never_null(arguments: &mut [Expr]) -> Result<DataType> {
-    Ok(comparable(arguments)?.not_null())
+    Ok(comparable(arguments, Fractions::Kept)?.not_null())
 }
 
 fn between(value: &Expr, low: &Expr, high: &Expr) -> Result<Expr> {
