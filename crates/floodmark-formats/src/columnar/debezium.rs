@@ -106,8 +106,7 @@ impl Debezium {
                 "the event has no `before`; in PostgreSQL, give the table REPLICA IDENTITY FULL",
             )),
             Some(_) => Err(Fault::new(at, "the event has no `after`")),
-            None if event[AFTER].last_is_null() => Ok(()),
-            None => event[AFTER].check_not_null(at),
+            None => changes.iter().try_for_each(|(_, side)| event[*side].check_not_null(at)),
         }
     }
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Fields};
+use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::datatypes::{DataType, Fields, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
 use floodmark_expr::{DataType as SqlType, Field, TypeKind};
 
@@ -40,11 +40,28 @@ pub(super) fn conform(array: &ArrayRef, target: &DataType) -> Result<ArrayRef, A
             let entries = StructArray::try_new(parts.clone(), columns, None)?;
             Arc::new(MapArray::try_new(entry.clone(), map.offsets().clone(), entries, nulls, false)?)
         }
+        // Arrow's cast would round a time before 1970 up.
+        (DataType::Timestamp(from, _), DataType::Timestamp(to, _)) if from > to => {
+            let (units, divisor) = (cast(array, &DataType::Int64)?, per_second(*from) / per_second(*to));
+            cast(
+                &units.as_primitive::<Int64Type>().unary::<_, Int64Type>(|units| units.div_euclid(divisor)),
+                target,
+            )?
+        }
         (found, _) if keeps_meaning(found, target) => {
             cast_with_options(array, target, &CastOptions { safe: false, ..CastOptions::default() })?
         }
         (found, _) => return Err(ArrowError::CastError(format!("the file holds {found}"))),
     })
+}
+
+fn per_second(unit: TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => 1,
+        TimeUnit::Millisecond => 1000,
+        TimeUnit::Microsecond => 1_000_000,
+        TimeUnit::Nanosecond => 1_000_000_000,
+    }
 }
 
 fn keeps_meaning(found: &DataType, target: &DataType) -> bool {

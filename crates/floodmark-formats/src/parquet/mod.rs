@@ -1,13 +1,14 @@
 //! The `parquet` format.
 
 mod conform;
+mod int96;
 
 use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
-use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{Schema, SchemaRef};
 use conform::{conform, declared_type, find_by_name};
 use floodmark_expr::{Field, arrow_error};
 use floodmark_runtime::options::Options;
@@ -16,7 +17,7 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::arrow::{ArrowWriter, ProjectionMask};
-use parquet::basic::{Compression, GzipLevel, Type as PhysicalType, ZstdLevel};
+use parquet::basic::{Compression, GzipLevel, ZstdLevel};
 use parquet::file::properties::WriterProperties;
 
 use crate::Columns;
@@ -32,26 +33,31 @@ pub struct ParquetReader {
 }
 
 impl ParquetReader {
-    /// Starts after `skipped_rows`, with batches of about `batch_bytes`.
-    pub fn open(file: File, fields: &[Field], skipped_rows: u64, batch_bytes: usize) -> Result<Self> {
-        let builder = open(file, fields)?;
-        let places: Vec<_> =
-            fields.iter().map(|field| find_by_name(builder.schema().fields(), &field.name)).collect();
-        let mut read: Vec<_> = places.iter().flatten().copied().collect();
-        read.sort_unstable();
-        read.dedup();
-        if read.is_empty()
-            && let Some(field) = fields.first()
+    /// Reads the columns `projection` of those `declared`, after `skipped_rows`, in batches of about `batch_bytes`.
+    pub fn open(
+        file: File,
+        declared: &[Field],
+        projection: &[usize],
+        skipped_rows: u64,
+        batch_bytes: usize,
+    ) -> Result<Self> {
+        let fields: Vec<_> = projection.iter().map(|index| declared[*index].clone()).collect();
+        let builder = open(file, &fields)?;
+        let place_of = |field: &Field| find_by_name(builder.schema().fields(), &field.name);
+        // A file may be older than some of the columns, but one with none of them is not of this table.
+        if let Some(field) = declared.first()
+            && declared.iter().all(|field| place_of(field).is_none())
         {
             let names: Vec<_> =
                 builder.schema().fields().iter().take(20).map(|field| field.name().as_str()).collect();
             bail!(Data, "it has no column `{}`; its columns are {}", field.name, names.join(", "));
         }
-        let columns = fields
-            .iter()
-            .cloned()
-            .zip(places.iter().map(|place| read.binary_search(&(*place)?).ok()))
-            .collect();
+        let places: Vec<_> = fields.iter().map(place_of).collect();
+        let mut read: Vec<_> = places.iter().flatten().copied().collect();
+        read.sort_unstable();
+        read.dedup();
+        let columns =
+            fields.into_iter().zip(places.iter().map(|place| read.binary_search(&(*place)?).ok())).collect();
 
         let groups = builder.metadata().row_groups();
         let (mut first_group, mut offset) = (0, skipped_rows);
@@ -119,27 +125,11 @@ fn open(file: File, fields: &[Field]) -> Result<ParquetRecordBatchReaderBuilder<
     // The Arrow types that a writer happened to use say nothing that the declared types do not.
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let mut found = ArrowReaderMetadata::load(&file, options.clone()).map_err(unreadable)?;
-    if let Some(schema) = with_int96_in_micros(&found, fields) {
+    if let Some(schema) = int96::schema_in_micros(&found, fields) {
         found = ArrowReaderMetadata::try_new(found.metadata().clone(), options.with_schema(schema))
             .map_err(unreadable)?;
     }
     Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, found))
-}
-
-/// INT96 times are read as nanoseconds by default, and then a date such as 9999-12-31 wraps around unnoticed.
-fn with_int96_in_micros(found: &ArrowReaderMetadata, fields: &[Field]) -> Option<SchemaRef> {
-    let (stored, mut read) =
-        (found.parquet_schema().root_schema().get_fields(), found.schema().fields().to_vec());
-    let is_nanos = |data_type: &DataType| matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _));
-    let coarser = fields.iter().filter(|field| !is_nanos(&field.data_type.to_arrow()));
-    for place in coarser.filter_map(|field| find_by_name(found.schema().fields(), &field.name)) {
-        if is_nanos(read[place].data_type()) && stored.get(place)?.get_physical_type() == PhysicalType::INT96
-        {
-            let micros = DataType::Timestamp(TimeUnit::Microsecond, None);
-            read[place] = Arc::new(read[place].as_ref().clone().with_data_type(micros));
-        }
-    }
-    (read[..] != found.schema().fields()[..]).then(|| Arc::new(Schema::new(read)))
 }
 
 fn unreadable(cause: impl std::error::Error + Send + Sync + 'static) -> Error {

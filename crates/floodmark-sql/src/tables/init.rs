@@ -154,7 +154,7 @@ fn sample_column(
 ) -> Result<Option<ArrayRef>> {
     let file = File::open(path).map_err(|cause| io_error("cannot open", cause))?;
     let columns = if table.format == "parquet" {
-        ParquetReader::open(file, &table.fields[index..=index], 0, bytes)?.next_batch()?
+        ParquetReader::open(file, &table.fields, &[index], 0, bytes)?.next_batch()?
     } else {
         let decoder =
             ArrowDecoder::new(ReadFormat::from_options(table.format, "", options)?, &table.fields, &[index])?;

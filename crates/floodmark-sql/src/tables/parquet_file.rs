@@ -45,9 +45,13 @@ impl ParquetFile {
 
     fn open(&self, batch_bytes: usize) -> Result<ParquetReader> {
         let file = File::open(&self.path).map_err(|cause| io_error("cannot open", cause))?;
-        let fields: Vec<_> =
-            self.columns.projection.iter().map(|field| self.columns.fields[*field].clone()).collect();
-        let reader = ParquetReader::open(file, &fields, self.rows_read, batch_bytes)?;
+        let reader = ParquetReader::open(
+            file,
+            &self.columns.fields,
+            &self.columns.projection,
+            self.rows_read,
+            batch_bytes,
+        )?;
         for column in reader.missing_columns() {
             self.monitor
                 .notice(&format!("{}: a file has no column `{column}`, so it is NULL there", self.source));
