@@ -11,14 +11,15 @@ use arrow::array::{
 use arrow::buffer::NullBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{ArrowPrimitiveType, Decimal128Type, Float32Type, Float64Type, Int64Type};
-use floodmark_runtime::{Error, Result, bail};
+use floodmark_runtime::options::show_size;
+use floodmark_runtime::{Error, ErrorKind, Result, bail};
 
 use crate::arrays::{Integers, narrow};
 use crate::text::show_value;
 use crate::{DataType, Session, TypeKind, Value, arrow_error, build_array};
 
 /// Arrow addresses the strings of one array with 32 bits.
-pub(crate) const MAX_BATCH_BYTES: usize = i32::MAX as usize;
+const MAX_BATCH_BYTES: usize = i32::MAX as usize;
 
 /// One call in a compiled expression.
 pub(crate) struct CallSite {
@@ -219,7 +220,7 @@ impl<'a> Arguments<'a> {
         Self { strict: self.strict.min(count), ..self }
     }
 
-    /// Makes NULL of each row that fails.
+    /// Makes NULL of each row whose values are at fault.
     pub(crate) fn null_on_error(self) -> Self {
         Self { null_on_error: true, ..self }
     }
@@ -265,7 +266,7 @@ impl<'a> Arguments<'a> {
             return Ok(None);
         }
         match function(row).outcome() {
-            Err(_) if self.null_on_error => Ok(None),
+            Err(error) if self.null_on_error && error.kind() == ErrorKind::Data => Ok(None),
             outcome => outcome.map_err(|error| self.name_values(row, error)),
         }
     }
@@ -275,7 +276,7 @@ impl<'a> Arguments<'a> {
         let show =
             |(index, argument): (usize, &Argument<'_>)| show_value(&row.value(index), argument.data_type);
         let values: Vec<_> = self.all.iter().enumerate().map(show).collect();
-        error.at(crate::text::show_call(&self.site.name, &values, &self.site.result))
+        error.at(crate::show::show_call(&self.site.name, &values, &self.site.result))
     }
 
     fn primitives<T: ArrowPrimitiveType, O: Outcome<T::Native>>(
@@ -370,8 +371,14 @@ impl<'a> Arguments<'a> {
         self,
         mut function: impl FnMut(Row<'a>) -> O,
     ) -> Result<ArrayRef> {
-        let results = (0..self.rows).map(|row| Ok(self.apply(row, &mut function)?.unwrap_or(Value::Null)));
-        build_array(&self.site.result, &results.collect::<Result<Vec<_>>>()?)
+        let (mut results, mut bytes) = (Vec::with_capacity(self.rows), 0);
+        for row in 0..self.rows {
+            let value = self.apply(row, &mut function)?.unwrap_or(Value::Null);
+            bytes += heap_bytes(&value);
+            check_size(bytes)?;
+            results.push(value);
+        }
+        build_array(&self.site.result, &results)
     }
 
     /// Compiles the texts in `arguments`: once if they are constant, and otherwise whenever they change.
@@ -386,6 +393,17 @@ impl<'a> Arguments<'a> {
     }
 }
 
+fn heap_bytes(value: &Value) -> usize {
+    let part = |part: &Value| size_of::<Value>() + heap_bytes(part);
+    match value {
+        Value::String(text) => text.len(),
+        Value::Bytes(bytes) => bytes.len(),
+        Value::List(values) => values.iter().map(part).sum(),
+        Value::Map(entries) => entries.iter().map(|(key, value)| part(key) + part(value)).sum(),
+        _ => 0,
+    }
+}
+
 /// Refuses text that an Arrow array cannot hold, or that would leave no memory for its copies.
 pub(crate) fn check_size(bytes: usize) -> Result<()> {
     const SMALL_BYTES: usize = 16 << 20;
@@ -393,9 +411,9 @@ pub(crate) fn check_size(bytes: usize) -> Result<()> {
     if bytes > SMALL_BYTES && bytes > limit_bytes() {
         bail!(
             Limit,
-            "its results for one batch of rows are over the limit of {} mb, which is an eighth of the memory and at \
+            "its results for one batch of rows are over the limit of {}, which is an eighth of the memory and at \
              most 2 gb; raise the memory, or make batches smaller with 'floodmark.batch-size'",
-            limit_bytes() >> 20
+            show_size(limit_bytes())
         );
     }
     Ok(())

@@ -58,6 +58,7 @@ mod json;
 mod parse;
 mod pattern;
 mod session;
+mod show;
 pub mod text;
 mod types;
 mod value;

@@ -1,10 +1,11 @@
 //! Text as values, the way CAST reads it.
 
 use floodmark_time::calendar::days_in_month;
+use floodmark_time::pattern::fraction_nanos;
+use floodmark_time::wall_time::{HOUR_MS, MINUTE_MS, WallTime};
 
 use crate::DataType;
 use crate::decimal::Decimal;
-use crate::wall_clock::{HOUR_MS, MINUTE_MS, WallTime};
 
 /// Java's `trim`, which also removes control characters.
 pub(crate) fn trim(text: &str) -> &str {
@@ -51,8 +52,8 @@ pub(crate) fn floating<T: std::str::FromStr>(text: &str) -> Option<T> {
     }
 }
 
-/// Reads `-1.50` or `15e-1`, keeping as many leading digits as fit.
-pub(crate) fn decimal(text: &str) -> Option<Decimal> {
+/// Reads `-1.50` or `15e-1`, keeping as many leading digits as fit. It is to be rounded to `places`.
+pub(crate) fn decimal(text: &str, places: i32) -> Option<Decimal> {
     let (negative, text) = split_sign(trim(text));
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
@@ -63,7 +64,8 @@ pub(crate) fn decimal(text: &str) -> Option<Decimal> {
     let mut digits = 0_i128;
     for digit in whole.bytes().chain(fraction.bytes()) {
         let Some(longer) = digits.checked_mul(10).and_then(|d| d.checked_add((digit - b'0').into())) else {
-            digits += i128::from(digit >= b'5' && digits < 10_i128.pow(38));
+            // Rounding an earlier digit too would carry 0.4999... up to 1.
+            digits += i128::from(scale <= places && digit >= b'5' && digits < 10_i128.pow(38));
             break;
         };
         (digits, scale) = (longer, scale + 1);
@@ -74,11 +76,6 @@ pub(crate) fn decimal(text: &str) -> Option<Decimal> {
 /// A number of so many digits.
 fn number(text: &str, digits: std::ops::RangeInclusive<usize>) -> Option<i64> {
     (digits.contains(&text.len()) && all_digits(text)).then(|| text.parse().ok())?
-}
-
-/// The nanoseconds that the digits after a point stand for.
-pub(crate) fn fraction_nanos(digits: &str) -> Option<i64> {
-    Some(number(digits, 1..=9)? * 10_i64.pow(9 - digits.len() as u32))
 }
 
 /// Reads `2024-03-01`, `2024-3` or `2024`, and ignores what follows a space.

@@ -3,9 +3,14 @@
 use std::fmt;
 
 use chrono::{DateTime, Offset, TimeZone as _};
-use chrono_tz::{OffsetName, Tz};
+use chrono_tz::{OffsetName, Tz, TzOffset};
 use floodmark_runtime::{Result, error};
-use floodmark_time::calendar::DAY_MS;
+use floodmark_time::calendar::{DAY_MS, date_from_days, days_from_date, days_in_month};
+use floodmark_time::pattern::parse_offset_ms;
+
+/// `chrono_tz` lists changes of clock up to this year, and Java applies the last rules for ever.
+const LAST_LISTED_YEAR: i64 = 2099;
+const END_OF_TABLES_MS: i64 = 4_102_444_800_000;
 
 /// A region such as `Europe/Berlin`, or a fixed offset.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,9 +74,9 @@ impl TimeZone {
     pub fn offset_ms(self, utc_ms: i64) -> i64 {
         match self.0 {
             Rules::Fixed { offset_ms } => offset_ms,
-            Rules::Region(region) => DateTime::from_timestamp_millis(utc_ms).map_or(0, |time| {
-                i64::from(region.offset_from_utc_datetime(&time.naive_utc()).fix().local_minus_utc()) * 1000
-            }),
+            Rules::Region(region) => {
+                offset_at(region, utc_ms).map_or(0, |offset| i64::from(offset.fix().local_minus_utc()) * 1000)
+            }
         }
     }
 
@@ -105,28 +110,25 @@ impl TimeZone {
 
     /// The short name in use at an instant, such as `CEST`.
     pub fn abbreviation(self, utc_ms: i64) -> String {
-        let (Rules::Region(region), Some(time)) = (self.0, DateTime::from_timestamp_millis(utc_ms)) else {
-            return self.to_string();
-        };
-        let offset = region.offset_from_utc_datetime(&time.naive_utc());
-        offset.abbreviation().map_or_else(|| self.to_string(), str::to_owned)
+        let Rules::Region(region) = self.0 else { return self.to_string() };
+        let name = offset_at(region, utc_ms).and_then(|offset| offset.abbreviation().map(str::to_owned));
+        name.unwrap_or_else(|| self.to_string())
     }
 }
 
-/// Reads `+8`, `+08`, `+0830` or `-08:30`.
-pub(crate) fn parse_offset_ms(text: &str) -> Option<i64> {
-    let (sign, digits) =
-        text.strip_prefix('+').map(|rest| (1, rest)).or(text.strip_prefix('-').map(|rest| (-1, rest)))?;
-    if !digits.bytes().all(|byte| byte.is_ascii_digit() || byte == b':') {
-        return None;
-    }
-    let (hours, minutes) = match digits.split_once(':') {
-        Some(parts) => parts,
-        None if digits.len() > 2 => digits.split_at(digits.len() - 2),
-        None => (digits, "0"),
-    };
-    let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
-    (hours < 24 && minutes < 60).then(|| sign * (i64::from(hours) * 60 + i64::from(minutes)) * 60_000)
+#[inline]
+fn offset_at(region: Tz, utc_ms: i64) -> Option<TzOffset> {
+    let listed_ms = if utc_ms < END_OF_TABLES_MS { utc_ms } else { in_listed_year(utc_ms)? };
+    Some(region.offset_from_utc_datetime(&DateTime::from_timestamp_millis(listed_ms)?.naive_utc()))
+}
+
+/// The same moment in the last listed year that has the same calendar, and so the same changes of clock.
+#[cold]
+fn in_listed_year(utc_ms: i64) -> Option<i64> {
+    let calendar = |year| (days_from_date(year, 1, 1).rem_euclid(7), days_in_month(year, 2));
+    let (year, ..) = date_from_days(utc_ms / DAY_MS);
+    let listed = (1970..=LAST_LISTED_YEAR).rfind(|listed| calendar(*listed) == calendar(year))?;
+    Some(utc_ms - (days_from_date(year, 1, 1) - days_from_date(listed, 1, 1)) * DAY_MS)
 }
 
 impl fmt::Display for TimeZone {
@@ -144,8 +146,6 @@ impl fmt::Display for TimeZone {
 
 #[cfg(test)]
 mod tests {
-    use floodmark_time::calendar::days_from_date;
-
     use super::*;
 
     const HOUR_MS: i64 = 3_600_000;

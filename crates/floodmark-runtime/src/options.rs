@@ -154,6 +154,11 @@ pub fn parse_size_bytes(text: &str) -> Option<usize> {
     usize::try_from(number.checked_mul(1 << shift)?).ok()
 }
 
+/// A size for a message, spelt as an option would take it.
+pub fn show_size(bytes: usize) -> String {
+    if bytes < 1 << 20 { format!("{bytes} bytes") } else { format!("{} mb", bytes >> 20) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -10,9 +10,11 @@ pub mod calendar;
 pub mod duration;
 pub mod evictor;
 pub mod lifecycle;
+pub mod pattern;
 pub mod slicing;
 pub mod timestamp;
 pub mod trigger;
+pub mod wall_time;
 pub mod window;
 
 /// Milliseconds since 1970-01-01 00:00:00 UTC.

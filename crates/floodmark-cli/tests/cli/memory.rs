@@ -38,8 +38,18 @@ fn with_too_high_a_limit_on_state_the_cap_itself_is_named() {
 
 #[test]
 fn a_function_with_huge_results_is_stopped() {
-    let stderr = error_under_cap("SELECT CHAR_LENGTH(REPEAT(CAST(id AS STRING), 100000000)) FROM t", "");
-    assert_contains(&stderr, &["limit of 48 mb", "'floodmark.batch-size'"]);
+    let (id, megabyte) = ("CAST(id AS STRING)", "REPEAT('x', 1000000)");
+    for size in [
+        format!("CHAR_LENGTH(REPEAT({id}, 100000000))"),
+        format!("CHAR_LENGTH(REGEXP_REPLACE(REPEAT({id}, 2000), '.', {megabyte}))"),
+        format!("CHAR_LENGTH(ARRAY_JOIN(SPLIT(REPEAT({id}, 2000), ''), {megabyte}))"),
+        format!("CHAR_LENGTH(TO_BASE64(TRY_CAST({id} AS BINARY(2000000000))))"),
+        format!("CARDINALITY(TRY_CAST(ARRAY[{id}] AS ARRAY<CHAR(2000000000)>))"),
+        format!("CARDINALITY(ARRAY_REVERSE(SPLIT(REPEAT({id}, 2100000), '')))"),
+    ] {
+        let stderr = error_under_cap(&format!("SELECT {size} FROM t"), "");
+        assert_contains(&stderr, &["limit of 48 mb", "'floodmark.batch-size'"]);
+    }
 }
 
 #[test]

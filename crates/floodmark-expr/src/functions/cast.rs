@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray, UInt32Array, new_null_array};
 use arrow::compute::{concat, take};
 use arrow::datatypes::DataType as ArrowType;
-use floodmark_runtime::{Error, Result, bail, error};
+use floodmark_runtime::{Error, ErrorKind, Result, bail, error};
 
 use super::builtin::Parameter::{Any, Bool};
 use super::builtin::{Builtin, Returns, function, rewrite};
@@ -25,15 +25,18 @@ pub(super) static FUNCTIONS: &[Builtin] = &[rewrite("TYPEOF", &[Any, Bool], |a| 
 .optional(1)];
 
 fn try_cast(a: Arguments<'_>) -> Result<ArrayRef> {
-    cast(a.null_on_error()).or_else(|_| {
-        // A part of a nested value failed, which makes NULL of the whole value.
-        let one = |row| {
-            cast_part(a, &a.all[0].array.slice(row, 1), a.all[0].data_type, &a.site.result)
-                .unwrap_or_else(|_| new_null_array(&a.site.result.to_arrow(), 1))
-        };
-        let rows: Vec<_> = (0..a.rows).map(one).collect();
-        concat(&rows.iter().map(AsRef::as_ref).collect::<Vec<_>>()).map_err(arrow_error)
-    })
+    let blames_data = |error: &Error| error.kind() == ErrorKind::Data;
+    match cast(a.null_on_error()) {
+        Err(error) if blames_data(&error) => {}
+        result => return result,
+    }
+    // A part of a nested value failed, which makes NULL of the whole value.
+    let one = |row| match cast_part(a, &a.all[0].array.slice(row, 1), a.all[0].data_type, &a.site.result) {
+        Err(error) if blames_data(&error) => Ok(new_null_array(&a.site.result.to_arrow(), 1)),
+        result => result,
+    };
+    let rows = (0..a.rows).map(one).collect::<Result<Vec<_>>>()?;
+    concat(&rows.iter().map(AsRef::as_ref).collect::<Vec<_>>()).map_err(arrow_error)
 }
 
 fn cast(a: Arguments<'_>) -> Result<ArrayRef> {
@@ -43,10 +46,13 @@ fn cast(a: Arguments<'_>) -> Result<ArrayRef> {
         _ if keeps_values(from, to) => Ok(a.all[0].array.clone()),
         TypeKind::Char(length) => to_string(a, length as usize, true),
         TypeKind::VarChar(length) => to_string(a, length as usize, false),
-        TypeKind::Binary(length) => a.binaries(|r, out| {
-            out.extend_from_slice(r.bytes(0));
-            out.resize(length as usize, 0);
-        }),
+        TypeKind::Binary(length) => {
+            check_size((length as usize).saturating_mul(a.rows))?;
+            a.binaries(|r, out| {
+                out.extend_from_slice(r.bytes(0));
+                out.resize(length as usize, 0);
+            })
+        }
         TypeKind::VarBinary(length) => {
             a.binaries(|r, out| out.extend(r.bytes(0).iter().take(length as usize)))
         }
@@ -106,8 +112,8 @@ fn from_string(a: Arguments<'_>) -> Result<ArrayRef> {
         TypeKind::Float => a.floats(|r| read(a, parse::floating::<f32>(r.str(0)).map(f64::from))),
         TypeKind::Double => a.floats(|r| read(a, parse::floating::<f64>(r.str(0)))),
         TypeKind::Decimal { .. } => {
-            let shape = Shape::of(to);
-            a.decimals(|r| read(a, parse::decimal(r.str(0))).map(|value| shape.fit(value?)))
+            let (shape, scale) = (Shape::of(to), scale_of(to));
+            a.decimals(|r| read(a, parse::decimal(r.str(0), scale)).map(|value| shape.fit(value?)))
         }
         _ if to.is_integer() => a.ints(|r| read(a, parse::integer(r.str(0), to))),
         _ => {

@@ -11,7 +11,7 @@ use super::builtin::Parameter::{Any, Array, Bool, Int, Map, Str};
 use super::builtin::{Builtin, Returns, function};
 use super::construction::{element_type, list_array, map_of, pick};
 use super::{coerce, unify};
-use crate::arguments::{Arguments, Row};
+use crate::arguments::{Arguments, Row, check_size};
 use crate::arrays::entry_range;
 use crate::{DataType, Expr, Field, Value, arrow_error};
 
@@ -171,12 +171,14 @@ fn joined_type(arguments: &mut [Expr]) -> Result<DataType> {
 fn join(a: Arguments<'_>) -> Result<ArrayRef> {
     let list = a.all[0].array.as_list::<i32>();
     let texts = list.values().as_string::<i32>();
-    a.strings(|r, out| {
+    a.strings(|r, out| -> Result<()> {
         let text =
             |at| if texts.is_valid(at) { Some(texts.value(at)) } else { (r.count() > 2).then(|| r.str(2)) };
         for (index, text) in entry_range(list.value_offsets(), r.index(0)).filter_map(text).enumerate() {
             out.extend([if index > 0 { r.str(1) } else { "" }, text]);
+            check_size(out.len())?;
         }
+        Ok(())
     })
 }
 

@@ -1,46 +1,17 @@
-//! Hashes, and conversions between text and bytes.
+//! Conversions between text and bytes.
 
 use arrow::array::ArrayRef;
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use base64::engine::GeneralPurpose;
+use base64::engine::general_purpose::{NO_PAD, PAD, STANDARD};
+use base64::{Engine, alphabet};
 use floodmark_runtime::{Result, bail, error};
-use md5::Md5;
-use sha1::Sha1;
-use sha2::{Digest, Sha224, Sha256, Sha384, Sha512};
 
 use super::builtin::Parameter::{Bytes, Int, Str, Text};
 use super::builtin::{Builtin, Returns, function};
-use crate::TypeKind::{self, Char, VarChar};
 use crate::arguments::Arguments;
 use crate::text::append;
 
 pub(super) static FUNCTIONS: &[Builtin] = &[
-    function("MD5", &[Text], Returns::Kind(Char(32)), hash::<Md5>),
-    function("SHA1", &[Text], Returns::Kind(Char(40)), hash::<Sha1>),
-    function("SHA224", &[Text], Returns::Kind(Char(56)), hash::<Sha224>),
-    function("SHA256", &[Text], Returns::Kind(Char(64)), hash::<Sha256>),
-    function("SHA384", &[Text], Returns::Kind(Char(96)), hash::<Sha384>),
-    function("SHA512", &[Text], Returns::Kind(Char(128)), hash::<Sha512>),
-    function("SHA2", &[Text, Int], Returns::Kind(VarChar(128)), |a| {
-        a.strings(|r, out| -> Result<()> {
-            match r.int(1) {
-                224 => write_hash::<Sha224>(out, r.bytes(0)),
-                256 => write_hash::<Sha256>(out, r.bytes(0)),
-                384 => write_hash::<Sha384>(out, r.bytes(0)),
-                512 => write_hash::<Sha512>(out, r.bytes(0)),
-                _ => bail!(Data, "the length must be 224, 256, 384 or 512"),
-            }
-            Ok(())
-        })
-    }),
-    function("HASH_CODE", &[Str], Returns::INT, |a| {
-        let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
-        a.ints(|r| i64::from(r.str(0).encode_utf16().fold(0, step).wrapping_abs()))
-    }),
-    function("HASH_CODE", &[Int], Returns::INT, |a| {
-        let wide = a.all[0].data_type.kind == TypeKind::BigInt;
-        a.ints(|r| if wide { r.int(0) ^ (r.int(0) >> 32) } else { r.int(0) })
-    }),
     function("BIN", &[Int], Returns::STRING, |a| a.strings(|r, out| append!(out, "{:b}", r.int(0)))),
     function("HEX", &[Int], Returns::STRING, |a| a.strings(|r, out| append!(out, "{:X}", r.int(0)))),
     function("HEX", &[Str], Returns::STRING, |a| {
@@ -69,15 +40,7 @@ pub(super) static FUNCTIONS: &[Builtin] = &[
     }),
 ];
 
-fn hash<D: Digest>(a: Arguments<'_>) -> Result<ArrayRef> {
-    a.strings(|r, out| write_hash::<D>(out, r.bytes(0)))
-}
-
-fn write_hash<D: Digest>(out: &mut String, bytes: &[u8]) {
-    write_hex(out, &D::digest(bytes));
-}
-
-fn write_hex(out: &mut String, bytes: &[u8]) {
+pub(super) fn write_hex(out: &mut String, bytes: &[u8]) {
     let digit = |half: u8| char::from(b"0123456789abcdef"[usize::from(half)]);
     out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]));
 }
@@ -91,10 +54,13 @@ fn to_base64(a: Arguments<'_>) -> Result<ArrayRef> {
 }
 
 fn from_base64(a: Arguments<'_>) -> Result<ArrayRef> {
+    // Java ignores the bits that are left over in the last digit.
+    let [padded, unpadded] = [PAD, NO_PAD]
+        .map(|config| GeneralPurpose::new(&alphabet::STANDARD, config.with_decode_allow_trailing_bits(true)));
     let mut bytes = Vec::new();
     a.strings(|r, out| {
         bytes.clear();
-        let engine = if r.bytes(0).ends_with(b"=") { &STANDARD } else { &STANDARD_NO_PAD };
+        let engine = if r.bytes(0).ends_with(b"=") { &padded } else { &unpadded };
         let decoded =
             engine.decode_vec(r.bytes(0), &mut bytes).map_err(|_| error!(Data, "the text is not Base64"));
         decoded.map(|()| out.push_str(&String::from_utf8_lossy(&bytes)))

@@ -3,6 +3,7 @@
 use arrow::array::{ArrayRef, Int64Array};
 use floodmark_runtime::{Result, bail, error};
 use floodmark_time::calendar::DAY_MS;
+use floodmark_time::wall_time::WallTime;
 
 use super::arithmetic::check_divisor;
 use super::builtin::Parameter::{Any, Double, Int, Interval, Keyword, Temporal};
@@ -11,7 +12,7 @@ use super::units::{Length, unit_length};
 use super::{any_nullable, call, coerce, unify};
 use crate::arguments::Arguments;
 use crate::arrays::{Integers, narrow};
-use crate::wall_clock::{WallClock, WallTime};
+use crate::wall_clock::WallClock;
 use crate::{DataType, Expr, TimeZone, TypeKind, Value};
 
 const SHIFTED: Returns = Returns::By(|a| Ok(a[0].data_type.with_nullable(any_nullable(a))));

@@ -7,11 +7,11 @@ use super::builtin::Parameter::{Any, Keyword, Str};
 use super::builtin::{Builtin, Returns, function};
 use super::{call, coerce};
 use crate::arguments::{Arguments, Compiled, Row};
-use crate::decimal::Shape;
+use crate::decimal::{Shape, scale_of};
 use crate::json::Json;
 use crate::json::path::{Path, Selection};
-use crate::json::write::{write_escaped, write_json, write_list, write_object};
-use crate::text::append;
+use crate::json::write::{write_json, write_list, write_object};
+use crate::text::{append, write_json_characters};
 use crate::{DataType, Expr, TypeKind, Value, parse};
 
 pub(super) static FUNCTIONS: &[Builtin] = &[
@@ -147,7 +147,9 @@ fn typed(text: &str, data_type: &DataType) -> Option<Value> {
     match data_type.kind {
         TypeKind::Boolean => text.parse().ok().map(Value::Boolean),
         TypeKind::Float | TypeKind::Double => parse::floating(text).map(Value::Float),
-        TypeKind::Decimal { .. } => Shape::of(data_type).fit(parse::decimal(text)?).map(Value::Decimal),
+        TypeKind::Decimal { .. } => {
+            Shape::of(data_type).fit(parse::decimal(text, scale_of(data_type))?).map(Value::Decimal)
+        }
         _ => parse::integer(text, data_type).map(Value::Int),
     }
 }
@@ -216,7 +218,7 @@ fn quote(out: &mut String, text: &str) {
     for c in text.chars() {
         match c {
             '/' => out.push_str("\\/"),
-            _ if c.is_ascii() => write_escaped(out, c),
+            _ if c.is_ascii() => write_json_characters(out, &[c as u8]),
             _ => c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| append!(out, "\\u{unit:04x}")),
         }
     }

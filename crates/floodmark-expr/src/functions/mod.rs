@@ -7,6 +7,7 @@ mod collection;
 mod comparison;
 mod construction;
 mod encoding;
+mod hash;
 mod interval;
 mod json;
 mod like;
@@ -19,6 +20,7 @@ mod substring;
 mod temporal;
 #[cfg(test)]
 mod tests;
+mod text_kind;
 mod units;
 mod url;
 
@@ -41,11 +43,13 @@ static FAMILIES: &[&[Builtin]] = &[
     temporal::FUNCTIONS,
     collection::FUNCTIONS,
     encoding::FUNCTIONS,
+    hash::FUNCTIONS,
     like::FUNCTIONS,
     math::FUNCTIONS,
     regexp::FUNCTIONS,
     string::FUNCTIONS,
     substring::FUNCTIONS,
+    text_kind::FUNCTIONS,
     url::FUNCTIONS,
     json::FUNCTIONS,
 ];

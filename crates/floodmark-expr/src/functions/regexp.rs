@@ -9,7 +9,7 @@ use super::call;
 use super::construction::{map_of, string_lists};
 use super::string::java_length;
 use super::substring::STRING_ARRAY;
-use crate::arguments::{Arguments, Compiled, Row};
+use crate::arguments::{Arguments, Compiled, Row, check_size};
 use crate::java_regex::{JavaRegex, Scratch};
 use crate::{DataType, Value};
 
@@ -33,7 +33,11 @@ pub(super) static FUNCTIONS: &[Builtin] = &[
     function("REGEXP_COUNT", &[Str, Str], Returns::INT, |a| {
         a.ints(with_regex(a, |r, regex, scratch| {
             let mut count = 0_i64;
-            regex.for_each(r.str(0), 0, scratch, |_| count += 1).map(|()| Some(count))
+            regex.for_each(r.str(0), 0, scratch, |_| {
+                count += 1;
+                Ok(())
+            })?;
+            Ok(Some(count))
         }))
     }),
     function("REGEXP_INSTR", &[Str, Str], Returns::INT, |a| {
@@ -77,7 +81,8 @@ fn extract_all(a: Arguments<'_>) -> Result<ArrayRef> {
         let Some(regex) = regex.checked(r)? else { return Ok(None) };
         let visit = |group| {
             regex.for_each(r.str(0), group, &mut scratch, |found| {
-                parts.push(found.group.map(|at| &r.str(0)[at]))
+                parts.push(found.group.map(|at| &r.str(0)[at]));
+                Ok(())
             })
         };
         group(r, regex, 1).map(visit).transpose()
@@ -93,6 +98,7 @@ fn replace(a: Arguments<'_>) -> Result<ArrayRef> {
         regex.for_each(text, 0, &mut scratch, |found| {
             out.extend([&text[copied..found.whole.start], r.str(2)]);
             copied = found.whole.end;
+            check_size(out.len())
         })?;
         out.push_str(&text[copied..]);
         Ok(Some(()))

@@ -4,18 +4,14 @@ use arrow::array::ArrayRef;
 use floodmark_runtime::{Result, bail};
 use memchr::memmem::Finder;
 
-use super::builtin::Parameter::{Any, Int, Str, Text};
+use super::builtin::Parameter::{Int, Str, Text};
 use super::builtin::{Builtin, Returns, function, rewrite};
 use super::call;
 use super::construction::string_lists;
 use crate::arguments::{Arguments, Row};
-use crate::{DataType, Expr, TypeKind, parse};
+use crate::{DataType, Expr, TypeKind};
 
 pub(super) const STRING_ARRAY: Returns = Returns::By(|_| Ok(DataType::array(DataType::STRING)));
-const TEST: Returns = Returns::By(|a| {
-    super::coerce(&mut a[0], &DataType::STRING)?;
-    Ok(DataType::BOOLEAN.not_null())
-});
 
 pub(super) static FUNCTIONS: &[Builtin] = &[
     function("CHAR_LENGTH", &[Str], Returns::INT, |a| a.ints(|r| r.str(0).chars().count() as i64)),
@@ -49,9 +45,6 @@ pub(super) static FUNCTIONS: &[Builtin] = &[
             (text, separator) => parts.extend(text.split(separator).map(Some)),
         })
     }),
-    function("IS_DIGIT", &[Any], TEST, |a| test(a, |text| text.chars().all(char::is_numeric))),
-    function("IS_ALPHA", &[Any], TEST, |a| test(a, |text| text.chars().all(char::is_alphabetic))),
-    function("IS_DECIMAL", &[Any], TEST, |a| test(a, |text| parse::floating::<f64>(text).is_some())),
 ];
 
 fn part_type(arguments: &mut [Expr]) -> Result<DataType> {
@@ -67,10 +60,6 @@ fn starts_with(a: Arguments<'_>) -> Result<ArrayRef> {
 
 fn ends_with(a: Arguments<'_>) -> Result<ArrayRef> {
     a.booleans(|r| r.bytes(0).ends_with(r.bytes(1)))
-}
-
-fn test(a: Arguments<'_>, passes: fn(&str) -> bool) -> Result<ArrayRef> {
-    a.strict_in(0).booleans(|r| !r.is_null(0) && !r.str(0).is_empty() && passes(r.str(0)))
 }
 
 /// Splits after so many characters, or at whichever end is nearer to that.

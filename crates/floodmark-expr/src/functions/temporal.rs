@@ -4,13 +4,15 @@ use std::sync::LazyLock;
 
 use arrow::array::ArrayRef;
 use floodmark_runtime::{Result, bail};
+use floodmark_time::pattern::Dialect;
+use floodmark_time::wall_time::{NANOS_PER_MILLI, WallTime};
 
 use super::builtin::Parameter::{Int, Number, Str, Temporal, Timestamp};
 use super::builtin::{Builtin, Returns, declare, function};
 use crate::arguments::{Arguments, Compiled, Row};
 use crate::decimal::{Decimal, Rounding, scale_of};
-use crate::pattern::{Dialect, LastText, Pattern};
-use crate::wall_clock::{NANOS_PER_MILLI, WallClock, WallTime};
+use crate::pattern::{LastText, Pattern};
+use crate::wall_clock::WallClock;
 use crate::{DataType, Expr, TimeZone, TypeKind, Value, parse};
 
 const DEFAULT_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";

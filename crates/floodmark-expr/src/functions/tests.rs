@@ -228,6 +228,43 @@ fn errors_name_the_values_and_the_remedy() {
     );
 }
 
+fn constant(expr: Result<Expr>) -> Result<Value> {
+    expr?.evaluate_constant(&Session::default())
+}
+
+fn of_texts(name: &str, texts: &[&str]) -> Result<Value> {
+    constant(call(name, texts.iter().map(|text| Expr::string(text)).collect()))
+}
+
+#[test]
+fn a_large_pattern_is_not_taken_for_a_malformed_one() {
+    assert_eq!(of_texts("REGEXP", &["abc", r"^\p{L}{1,250}"]).unwrap(), Value::Boolean(true));
+    let error = of_texts("REGEXP", &["a", "(a{65000}){65000}"]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Limit, "{error}");
+    assert_eq!(of_texts("REGEXP", &["a", "(a"]).unwrap(), Value::Boolean(false));
+}
+
+#[test]
+fn a_filter_with_an_unknown_operator_is_refused() {
+    let exists = |path| of_texts("JSON_QUERY", &[r#"[{"a":1,"b=":2}]"#, path]);
+    for path in ["$[?(@.a=~/x/)]", "$[?(@.a=1)]", "$[?(@.a<>1)]", "$[?(@.a&@.b)]", "$[?(@.a=>1)]"] {
+        assert_eq!(exists(path).unwrap_err().kind(), ErrorKind::Unsupported, "{path}");
+    }
+    assert_eq!(exists("$[?(@['b=']==2)].a").unwrap(), "[1]".into());
+}
+
+#[test]
+fn an_integer_equals_only_text_that_has_its_value() {
+    let texts = ["1", "1.0", "1.5", "4294967297"];
+    let expected = [true, true, false, false].map(Value::Boolean);
+    let equals_one = |text| call("=", vec![Expr::integer(1), text]);
+    assert_eq!(texts.map(|text| constant(equals_one(Expr::string(text))).unwrap()), expected);
+    let column = build_array(&DataType::STRING, &texts.map(Value::from)).unwrap();
+    let batch = RecordBatch::try_from_iter([("s", column)]).unwrap();
+    let varying = equals_one(Expr::column(0, DataType::STRING)).unwrap();
+    assert_eq!(evaluate(&varying, &batch, &Session::default()).unwrap(), expected);
+}
+
 #[test]
 fn the_reference_lists_every_function() {
     let reference =

@@ -3,12 +3,13 @@
 use arrow::array::ArrayRef;
 use floodmark_runtime::{Result, bail, error};
 use floodmark_time::calendar::DAY_MS;
+use floodmark_time::wall_time::{HOUR_MS, MINUTE_MS, WallTime, first_of_month};
 
 use super::builtin::Parameter::{Interval, Keyword, Temporal};
 use super::builtin::{Builtin, Returns, function, rewrite};
 use super::call;
 use crate::arguments::Arguments;
-use crate::wall_clock::{HOUR_MS, MINUTE_MS, WallClock, WallTime, first_of_month};
+use crate::wall_clock::WallClock;
 use crate::{DataType, Expr, TimeZone, TypeKind, Value};
 
 pub(super) static FUNCTIONS: &[Builtin] = &[

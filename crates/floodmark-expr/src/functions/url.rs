@@ -48,7 +48,8 @@ fn url_part(row: Row<'_>) -> Option<&str> {
     let (rest, fragment) = split_off(rest, '#');
     let (authority, file) = match rest.strip_prefix("//") {
         Some(rest) => {
-            Some(rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()))).map(|(a, f)| (Some(a), f))?
+            let (authority, file) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+            (Some(authority), file)
         }
         None => (None, rest),
     };

@@ -7,50 +7,15 @@ use base64::engine::general_purpose::STANDARD;
 use floodmark_runtime::{Result, bail};
 
 use super::{Json, MAX_DEPTH};
-use crate::text::{append, write_value};
+use crate::text::{DecimalForm, append, write_big_decimal, write_json_string, write_value};
 use crate::{DataType, TimeZone, TypeKind, Value};
 
-pub(crate) fn write_string(out: &mut String, text: &str) {
-    out.push('"');
-    text.chars().for_each(|c| write_escaped(out, c));
-    out.push('"');
+fn write_string(out: &mut String, text: &str) {
+    write_json_string(out, text.as_bytes());
 }
 
-pub(crate) fn write_escaped(out: &mut String, c: char) {
-    match c {
-        '"' | '\\' => out.extend(['\\', c]),
-        '\u{8}' => out.push_str("\\b"),
-        '\u{C}' => out.push_str("\\f"),
-        '\n' => out.push_str("\\n"),
-        '\r' => out.push_str("\\r"),
-        '\t' => out.push_str("\\t"),
-        ..' ' => append!(out, "\\u{:04X}", u32::from(c)),
-        _ => out.push(c),
-    }
-}
-
-/// Rewrites a number: `1e3` is `1E+3`, and `0.00000001` is `1E-8`.
 fn write_number(out: &mut String, text: &str) {
-    let (sign, unsigned) = text.split_at(usize::from(text.starts_with('-')));
-    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let Some(exponent) = exponent.parse::<i32>().ok().filter(|&exponent| exponent != 0 || whole == "0")
-    else {
-        return out.extend(if exponent.len() < 10 { [sign, mantissa] } else { [text, ""] });
-    };
-    let digits = format!("{:0>1}", [whole, fraction].concat().trim_start_matches('0'));
-    let scale = fraction.len() as i64 - i64::from(exponent);
-    let magnitude = digits.len() as i64 - 1 - scale;
-    let scientific = scale < 0 || magnitude < -6;
-    let places = if scientific { digits.len() - 1 } else { scale as usize };
-    let zeros = "0".repeat((places + 1).saturating_sub(digits.len()));
-    out.extend([if digits == "0" { "" } else { sign }, &zeros, &digits]);
-    if places > 0 {
-        out.insert(out.len() - places, '.');
-    }
-    if scientific {
-        append!(out, "E{magnitude:+}");
-    }
+    write_big_decimal(out, text.as_bytes(), DecimalForm::AsGiven);
 }
 
 /// Writes the items between brackets, with commas.

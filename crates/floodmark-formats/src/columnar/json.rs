@@ -1,9 +1,10 @@
 //! JSON values into columns, with Flink's coercions.
 
+use floodmark_expr::text::{DecimalForm, write_big_decimal, write_json_string};
+
 use super::convert::{Conversion, in_range};
 use super::keys::START;
 use super::{Column, Kind};
-use crate::encode::{write_json_string, write_short_decimal};
 use crate::fault::{Fault, Parsed};
 use crate::json::Scanner;
 use crate::simd::Lanes;
@@ -269,9 +270,9 @@ fn write_compact<L: Lanes>(
         scratch.clear();
         match token {
             [b' ' | b'\t' | b'\r' | b'\n'] => {}
-            [b'"', ..] if scanner.unescape(at, scratch)?.is_some() => write_json_string(scratch, out),
+            [b'"', ..] if scanner.unescape(at, scratch)?.is_some() => write_json_string(out, scratch),
             [b'-' | b'0'..=b'9', ..] if token.iter().any(|byte| matches!(byte, b'.' | b'e' | b'E')) => {
-                write_short_decimal(token, false, out);
+                write_big_decimal(out, token, DecimalForm::Short);
             }
             _ => out.extend_from_slice(token),
         }

@@ -1,5 +1,6 @@
 //! An array with its type resolved once, so that writing a value needs no downcast.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, StringArray};
@@ -8,25 +9,29 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType as ArrowType, Decimal128Type, Float32Type, Float64Type, Int64Type};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use floodmark_expr::text::{write_decimal, write_double, write_float};
+use floodmark_expr::text::{
+    DecimalForm, write_big_decimal, write_date, write_decimal, write_double, write_float, write_json_string,
+    write_time,
+};
 use floodmark_expr::{DataType, Field, TypeKind, arrow_error};
 use floodmark_runtime::{Result, bail};
 use floodmark_time::calendar::DAY_MS;
 
-use super::scalars::{with_text, write_date, write_short_decimal, write_time};
-use super::write_json_string;
+/// 9999-12-31.
+const LAST_DAY_OF_FOUR_DIGIT_YEARS: i64 = 2_932_896;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Style {
     pub(super) has_iso_timestamps: bool,
     pub(super) omits_null_fields: bool,
-    /// Drops a DECIMAL's trailing zeros, and says whether to do without an exponent.
-    pub(super) short_decimals: Option<bool>,
+    /// Without one, a DECIMAL has all the digits of its scale.
+    pub(super) decimal_form: Option<DecimalForm>,
 }
 
 impl Style {
     pub(super) fn with_short_decimals(is_plain: bool) -> Self {
-        Self { short_decimals: Some(is_plain), ..Self::default() }
+        let form = if is_plain { DecimalForm::ShortAndPlain } else { DecimalForm::Short };
+        Self { decimal_form: Some(form), ..Self::default() }
     }
 }
 
@@ -114,7 +119,7 @@ impl Cells {
             },
         };
         let mut key = Vec::new();
-        write_json_string(name.as_bytes(), &mut key);
+        write_json_string(&mut key, name.as_bytes());
         key.push(b':');
         Ok(Self { key, values, style, nulls: array.logical_nulls() })
     }
@@ -149,8 +154,8 @@ impl Cells {
             }
             Values::Decimal { values, scale } => with_text(
                 |text| write_decimal(text, values[row], *scale),
-                |text| match self.style.short_decimals {
-                    Some(is_plain) => write_short_decimal(text, is_plain, out),
+                |text| match self.style.decimal_form {
+                    Some(form) => write_big_decimal(out, text, form),
                     None => out.extend_from_slice(text),
                 },
             ),
@@ -161,14 +166,15 @@ impl Cells {
                     |text| out.extend_from_slice(text),
                 );
             }
-            Values::Date(values) => write_date(values[row], out),
-            Values::Time(values) => write_time(values[row].rem_euclid(DAY_MS) * 1_000_000, out),
+            Values::Date(values) => write_iso_date(out, values[row]),
+            Values::Time(values) => write_time(out, values[row].rem_euclid(DAY_MS) * 1_000_000, None),
             Values::Timestamp { values, units_per_milli, is_instant } => {
                 let (millis, units) =
                     (values[row].div_euclid(*units_per_milli), values[row].rem_euclid(*units_per_milli));
-                write_date(millis.div_euclid(DAY_MS), out);
+                write_iso_date(out, millis.div_euclid(DAY_MS));
                 out.push(if self.style.has_iso_timestamps { b'T' } else { b' ' });
-                write_time(millis.rem_euclid(DAY_MS) * 1_000_000 + units * 1_000_000 / units_per_milli, out);
+                let nanos = millis.rem_euclid(DAY_MS) * 1_000_000 + units * 1_000_000 / units_per_milli;
+                write_time(out, nanos, None);
                 out.extend(is_instant.then_some(b'Z'));
             }
             Values::Array { .. } | Values::Map { .. } | Values::Row(_) => {
@@ -193,4 +199,22 @@ impl Cells {
             false => out.extend_from_slice(&bits.to_le_bytes()[..width_bytes]),
         }
     }
+}
+
+/// Unlike CAST, Flink's formats mark a year of five digits with a plus.
+fn write_iso_date(out: &mut Vec<u8>, days: i64) {
+    if days > LAST_DAY_OF_FOUR_DIGIT_YEARS {
+        out.push(b'+');
+    }
+    write_date(out, days);
+}
+
+/// Lets a function that writes to a `String` serve one that takes bytes, with no allocation.
+fn with_text(write: impl FnOnce(&mut String), take: impl FnOnce(&[u8])) {
+    thread_local!(static TEXT: RefCell<String> = const { RefCell::new(String::new()) });
+    TEXT.with_borrow_mut(|text| {
+        text.clear();
+        write(text);
+        take(text.as_bytes());
+    });
 }

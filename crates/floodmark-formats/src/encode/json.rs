@@ -1,5 +1,7 @@
 //! Writes JSON.
 
+use floodmark_expr::text::write_json_string;
+
 use super::cells::{Cells, Values, entries};
 
 pub(super) fn write_object(fields: &[Cells], row: usize, out: &mut Vec<u8>) {
@@ -13,7 +15,7 @@ pub(super) fn write_object(fields: &[Cells], row: usize, out: &mut Vec<u8>) {
 pub(super) fn write_value(cells: &Cells, row: usize, out: &mut Vec<u8>) {
     match &cells.values {
         _ if cells.is_null(row) => out.extend_from_slice(b"null"),
-        Values::Text(values) => write_json_string(values.value(row).as_bytes(), out),
+        Values::Text(values) => write_json_string(out, values.value(row).as_bytes()),
         Values::Row(fields) => write_object(fields, row, out),
         Values::Array { offsets, elements } => {
             write_all(*b"[]", entries(offsets, row), out, |entry, out| write_value(elements, entry, out));
@@ -23,7 +25,8 @@ pub(super) fn write_value(cells: &Cells, row: usize, out: &mut Vec<u8>) {
                 let start = out.len();
                 write_value(keys, entry, out);
                 if out[start] != b'"' {
-                    write_json_string(&out.split_off(start), out);
+                    let key = out.split_off(start);
+                    write_json_string(out, &key);
                 }
                 out.push(b':');
                 write_value(values, entry, out);
@@ -52,31 +55,4 @@ fn write_all<T>(
         write(item, out);
     }
     out.push(close);
-}
-
-pub(crate) fn write_json_string(mut text: &[u8], out: &mut Vec<u8>) {
-    const HEX: &[u8; 16] = b"0123456789ABCDEF";
-    out.push(b'"');
-    while let Some(at) = text.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' ')) {
-        out.extend_from_slice(&text[..at]);
-        match text[at] {
-            b'\n' => out.extend_from_slice(b"\\n"),
-            b'\r' => out.extend_from_slice(b"\\r"),
-            b'\t' => out.extend_from_slice(b"\\t"),
-            0x08 => out.extend_from_slice(b"\\b"),
-            0x0c => out.extend_from_slice(b"\\f"),
-            byte @ (b'"' | b'\\') => out.extend([b'\\', byte]),
-            byte => out.extend([
-                b'\\',
-                b'u',
-                b'0',
-                b'0',
-                HEX[usize::from(byte >> 4)],
-                HEX[usize::from(byte & 15)],
-            ]),
-        }
-        text = &text[at + 1..];
-    }
-    out.extend_from_slice(text);
-    out.push(b'"');
 }

@@ -3,7 +3,6 @@
 mod cells;
 mod csv;
 mod json;
-mod scalars;
 
 use arrow::array::ArrayRef;
 use cells::{Cells, Style};
@@ -11,8 +10,6 @@ use csv::CsvStyle;
 use floodmark_expr::Field;
 use floodmark_runtime::options::Options;
 use floodmark_runtime::{Result, bail};
-pub(crate) use json::write_json_string;
-pub(crate) use scalars::write_short_decimal;
 
 use crate::ReadFormat;
 use crate::columnar::check_types;
@@ -87,11 +84,6 @@ impl Encoder {
         Self { fields: fields.to_vec(), style: Style::default(), target: Target::Csv(CsvStyle::plain()) }
     }
 
-    /// Whether it can write updates and deletions.
-    pub fn accepts_changes(&self) -> bool {
-        matches!(self.target, Target::Debezium)
-    }
-
     /// The line that a file starts with, if any, without its line break.
     pub fn header(&self) -> Option<Vec<u8>> {
         if let Target::Csv(style) = &self.target { style.header(&self.fields) } else { None }
@@ -121,7 +113,7 @@ impl BoundEncoder<'_> {
         self.write_change(row, true, out);
     }
 
-    /// Appends a row that is added or taken back. Only a format that accepts changes tells which.
+    /// Appends a row that is added or taken back. Only Debezium tells which.
     pub fn write_change(&self, row: usize, is_addition: bool, out: &mut Vec<u8>) {
         match self.target {
             Target::Json => json::write_object(&self.columns, row, out),

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crate::options::show_size;
 use crate::settings::MAX_STATE_MEMORY;
 use crate::{Result, bail, usable_memory_bytes};
 
@@ -57,8 +58,4 @@ impl StateMemory {
         };
         (total_bytes > limit_bytes).then(|| show_size(limit_bytes))
     }
-}
-
-fn show_size(bytes: usize) -> String {
-    if bytes < 1 << 20 { format!("{bytes} bytes") } else { format!("{} mb", bytes >> 20) }
 }

@@ -1,13 +1,20 @@
-//! Writing a time by a pattern.
+//! Java's date patterns in functions: writing by them, and reading with the names of zones.
 
 use std::ops::Range;
 
+use floodmark_runtime::{Error, ErrorKind, Result};
 use floodmark_time::calendar::DAY_MS;
+use floodmark_time::pattern::{self, Dialect, Item, MONTHS, WEEKDAYS};
+use floodmark_time::wall_time::{HOUR_MS, MINUTE_MS, NANOS_PER_MILLI, WallTime};
 
-use super::{Dialect, Item, MONTHS, Pattern, WEEKDAYS};
 use crate::TimeZone;
-use crate::text::{append, write_padded};
-use crate::wall_clock::{HOUR_MS, MINUTE_MS, NANOS_PER_MILLI, WallTime};
+use crate::text::append;
+
+/// A compiled pattern.
+pub(crate) struct Pattern {
+    parts: pattern::Pattern,
+    grain_ms: Option<i64>,
+}
 
 struct Moment {
     time: WallTime,
@@ -51,7 +58,7 @@ impl<'a> LastText<'a> {
 }
 
 /// The span of wall time within which these items give one text, if that is an hour, a minute or the like.
-pub(super) fn grain_ms(items: &[Item]) -> Option<i64> {
+fn grain_ms(items: &[Item]) -> Option<i64> {
     items.iter().try_fold(DAY_MS, |finest, item| {
         let grain_ms = match item {
             Item::Text(_) => DAY_MS,
@@ -67,9 +74,25 @@ pub(super) fn grain_ms(items: &[Item]) -> Option<i64> {
 }
 
 impl Pattern {
+    pub(crate) fn new(text: &str, dialect: Dialect) -> Result<Self> {
+        let parts = pattern::Pattern::new(text, dialect).map_err(|why| Error::new(ErrorKind::Data, why))?;
+        Ok(Self { grain_ms: grain_ms(parts.items()), parts })
+    }
+
+    /// The most digits of a second's fraction that it has.
+    pub(crate) fn fraction_digits(&self) -> usize {
+        let digits = |item: &Item| if let Item::Field(b'S', count) = item { *count } else { 0 };
+        self.parts.items().iter().map(digits).max().unwrap_or(0)
+    }
+
+    /// The wall time in the text, and its zone if it names one.
+    pub(crate) fn read(&self, text: &str) -> Option<(WallTime, Option<TimeZone>)> {
+        self.parts.read(text, TimeZone::parse_with_short_names)
+    }
+
     /// Writes a wall time that is `offset_ms` ahead of UTC in `zone`.
     pub(crate) fn write(&self, out: &mut String, (time, offset_ms): (WallTime, i64), zone: TimeZone) {
-        self.write_items(out, &self.items, &Moment { time, date: time.date(), offset_ms, zone });
+        self.write_items(out, self.parts.items(), &Moment { time, date: time.date(), offset_ms, zone });
     }
 
     fn write_items(&self, out: &mut String, items: &[Item], moment: &Moment) {
@@ -85,7 +108,7 @@ impl Pattern {
     fn write_field(&self, out: &mut String, letter: u8, count: usize, moment: &Moment) {
         let Moment { time, date: (year, month, day), .. } = *moment;
         let (modern, hour, day) =
-            (self.dialect == Dialect::Modern, time.millis_of_day() / HOUR_MS, i64::from(day));
+            (self.parts.dialect() == Dialect::Modern, time.millis_of_day() / HOUR_MS, i64::from(day));
         let name = |name: &'static str| match count {
             ..=3 => &name[..3],
             5 if modern => &name[..1],
@@ -131,6 +154,20 @@ impl Pattern {
         };
         write_padded(out, number, count);
     }
+}
+
+/// Writes a number with zeros in front, up to `width` digits.
+#[inline]
+fn write_padded(out: &mut String, number: i64, width: usize) {
+    if width == 2 && (0..100).contains(&number) {
+        out.push(char::from(b'0' + number as u8 / 10));
+        return out.push(char::from(b'0' + number as u8 % 10));
+    }
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(number.unsigned_abs());
+    out.push_str(if number < 0 { "-" } else { "" });
+    (digits.len()..width).for_each(|_| out.push('0'));
+    out.push_str(digits);
 }
 
 fn write_zone(out: &mut String, letter: u8, count: usize, moment: &Moment) {

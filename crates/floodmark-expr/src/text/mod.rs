@@ -1,11 +1,13 @@
 //! Values as text, the way CAST(... AS STRING) writes them.
 
-use std::fmt;
+mod shared;
 
-use floodmark_time::calendar::{DAY_MS, date_from_days};
+use floodmark_time::calendar::DAY_MS;
+pub(crate) use shared::write_json_characters;
+pub use shared::{DecimalForm, TextBuffer, write_big_decimal, write_date, write_json_string, write_time};
 
 pub use crate::json::write::write_json;
-use crate::{DataType, Expr, ExprKind, TimeZone, TypeKind, Value};
+use crate::{DataType, TimeZone, TypeKind, Value};
 
 /// Appends formatted text to a `String`, which cannot fail.
 macro_rules! append {
@@ -67,45 +69,6 @@ pub fn write_decimal(out: &mut String, unscaled: i128, scale: u8) {
     }
 }
 
-/// Writes a number with zeros in front, up to `width` digits.
-#[inline]
-pub(crate) fn write_padded(out: &mut String, number: i64, width: usize) {
-    if width == 2 && (0..100).contains(&number) {
-        out.push(char::from(b'0' + number as u8 / 10));
-        return out.push(char::from(b'0' + number as u8 % 10));
-    }
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(number.unsigned_abs());
-    out.push_str(if number < 0 { "-" } else { "" });
-    (digits.len()..width).for_each(|_| out.push('0'));
-    out.push_str(digits);
-}
-
-/// Writes `2024-03-01`.
-pub fn write_date(out: &mut String, days: i64) {
-    let (year, month, day) = date_from_days(days);
-    write_padded(out, year, 4);
-    for part in [month, day] {
-        out.push('-');
-        write_padded(out, part.into(), 2);
-    }
-}
-
-/// Writes `10:00:00.250`, with `precision` digits after the point.
-pub fn write_time(out: &mut String, nanos_of_day: i64, precision: u8) {
-    let seconds = nanos_of_day / 1_000_000_000;
-    write_padded(out, seconds / 3600, 2);
-    for part in [seconds / 60 % 60, seconds % 60] {
-        out.push(':');
-        write_padded(out, part, 2);
-    }
-    if precision > 0 {
-        let fraction = nanos_of_day % 1_000_000_000 / 10_i64.pow(9 - u32::from(precision.min(9)));
-        out.push('.');
-        write_padded(out, fraction, precision.into());
-    }
-}
-
 /// Writes a value of any type. A TIMESTAMP_LTZ is shown in `zone`.
 pub fn write_value(out: &mut String, value: &Value, data_type: &DataType, zone: TimeZone) {
     match (value, &data_type.kind) {
@@ -160,7 +123,7 @@ fn write_integer(out: &mut String, value: i64, data_type: &DataType, zone: TimeZ
         TypeKind::Time(precision) => {
             // The fraction has no zeros at its end, but at least one digit.
             let digits = if value % 100 == 0 { 1 } else { 2 + u8::from(value % 10 != 0) };
-            write_time(out, value.rem_euclid(DAY_MS) * 1_000_000, precision.min(digits));
+            write_time(out, value.rem_euclid(DAY_MS) * 1_000_000, Some(precision.min(digits)));
         }
         TypeKind::Timestamp(precision) | TypeKind::TimestampLtz(precision) => {
             let per_milli = data_type.units_per_milli();
@@ -170,12 +133,12 @@ fn write_integer(out: &mut String, value: i64, data_type: &DataType, zone: TimeZ
             let nanos = value.rem_euclid(per_milli) * (1_000_000 / per_milli);
             write_date(out, millis.div_euclid(DAY_MS));
             out.push(' ');
-            write_time(out, millis.rem_euclid(DAY_MS) * 1_000_000 + nanos, precision);
+            write_time(out, millis.rem_euclid(DAY_MS) * 1_000_000 + nanos, Some(precision));
         }
         TypeKind::IntervalMonths => append!(out, "{sign}{}-{:02}", (value / 12).abs(), (value % 12).abs()),
         TypeKind::IntervalMillis => {
             append!(out, "{sign}{} ", (value / DAY_MS).abs());
-            write_time(out, (value % DAY_MS).abs() * 1_000_000, 3);
+            write_time(out, (value % DAY_MS).abs() * 1_000_000, Some(3));
         }
         _ => out.push_str(itoa::Buffer::new().format(value)),
     }
@@ -191,33 +154,4 @@ pub fn show_value(value: &Value, data_type: &DataType) -> String {
     }
     let quoted = data_type.is_string() || data_type.is_temporal() || data_type.is_binary();
     if quoted && !value.is_null() { format!("'{}'", text.escape_debug()) } else { text }
-}
-
-impl Expr {
-    /// The expression in a form close to SQL. `column_name` gives the name of each column index.
-    pub fn show(&self, column_name: &dyn Fn(usize) -> String) -> String {
-        let (name, arguments) = match &self.kind {
-            ExprKind::Column(index) => return column_name(*index),
-            ExprKind::Literal(value) => return show_value(value, &self.data_type),
-            ExprKind::Call(function, arguments) => (function.name(), arguments),
-        };
-        let arguments: Vec<_> = arguments.iter().map(|argument| argument.show(column_name)).collect();
-        show_call(name, &arguments, &self.data_type)
-    }
-}
-
-pub(crate) fn show_call(name: &str, arguments: &[String], result: &DataType) -> String {
-    let infix = matches!(name, "AND" | "OR" | "LIKE") || !name.starts_with(char::is_alphabetic);
-    match arguments {
-        [value] if matches!(name, "CAST" | "TRY_CAST") => format!("{name}({value} AS {})", result.kind),
-        [value] if name.starts_with("IS ") => format!("({value} {name})"),
-        [left, right] if infix || name.starts_with("IS ") => format!("({left} {name} {right})"),
-        _ => format!("{name}({})", arguments.join(", ")),
-    }
-}
-
-impl fmt::Display for Expr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.show(&|index| format!("${index}")))
-    }
 }
