@@ -34,10 +34,23 @@ pub enum Input<'a> {
 #[derive(Debug, Clone)]
 pub struct ColumnHint {
     pub name: String,
+    /// Other names that a header may have for it.
+    pub aliases: Vec<String>,
     /// Whether its values are numbers or times, which no column name looks like.
     pub has_digits: bool,
     /// Whether a header may lack it.
     pub is_optional: bool,
+}
+
+impl ColumnHint {
+    /// A column of text that every header must have.
+    pub(crate) fn named(name: String) -> Self {
+        Self { name, aliases: Vec::new(), has_digits: false, is_optional: false }
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.name).chain(&self.aliases).map(String::as_str)
+    }
 }
 
 /// A batch, and what else its input held.

@@ -19,6 +19,8 @@ pub struct ReadFormat {
     pub(crate) keys: OptionKeys,
     pub(crate) ignore_parse_errors: bool,
     pub(crate) encoding: Option<&'static Encoding>,
+    /// Whether records are raw bytes or numbers, which have no encoding and may begin with anything.
+    pub(crate) is_binary: bool,
     pub(crate) max_record_bytes: usize,
     pub(crate) values: ValueRules,
 }
@@ -29,6 +31,7 @@ pub(crate) enum Syntax {
     Csv(CsvOptions),
     /// A line, or a whole message, is one value.
     Raw {
+        #[cfg_attr(not(feature = "arrow"), allow(dead_code, reason = "only SQL uses it"))]
         is_big_endian: bool,
     },
 }
@@ -89,6 +92,7 @@ impl ReadFormat {
             ignore_parse_errors: options.flag(&keys.of("ignore-parse-errors"))?.unwrap_or(false),
             values: ValueRules::read(&keys, options)?,
             encoding: None,
+            is_binary: false,
             syntax,
             keys,
             max_record_bytes,

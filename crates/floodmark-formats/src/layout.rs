@@ -11,7 +11,9 @@ pub(crate) enum Layout {
     /// One record to a line.
     Lines,
     /// JSON objects that may span lines, one after another or in a top-level array.
-    JsonDocuments,
+    JsonDocuments {
+        is_array: bool,
+    },
     Csv(CsvLayout),
 }
 
@@ -39,11 +41,17 @@ impl Layout {
         Ok(layout.map(|layout| Detected { layout, preamble_bytes: 0, notices: Vec::new() }))
     }
 
+    /// Whether the input would be cut short if it ended with these records. `None` if they do not tell.
+    pub(crate) fn needs_more(&self, records: &[u8]) -> Option<bool> {
+        let Self::JsonDocuments { is_array: true } = self else { return None };
+        records.trim_ascii_end().last().map(|last| *last != b']')
+    }
+
     /// The length of the whole records at the start of `text`, which more text may follow.
     pub(crate) fn whole_records_len(&self, text: &[u8]) -> usize {
         match self {
             Self::Lines => memchr::memrchr(b'\n', text).map_or(0, |at| at + 1),
-            Self::JsonDocuments => json::whole_documents_len(text),
+            Self::JsonDocuments { .. } => json::whole_documents_len(text),
             Self::Csv(layout) => layout.dialect.whole_records_len(text),
         }
     }

@@ -6,8 +6,6 @@
 //! [`Decoder`] turns any chunk, or a batch of messages, into a batch of rows on any thread. Typed
 //! jobs decode with serde; SQL decodes into Arrow, behind the `arrow` feature.
 
-#![cfg_attr(not(feature = "arrow"), allow(dead_code, reason = "the shared layer serves SQL too"))]
-
 #[cfg(feature = "arrow")]
 mod columnar;
 mod csv;

@@ -119,7 +119,7 @@ impl<B: RowBuilder> Walk<'_, B> {
             (Syntax::Json(options), _) => {
                 let framing = match (self.message, layout) {
                     (Some(_), _) => json::Framing::Message,
-                    (None, Layout::JsonDocuments) => json::Framing::Documents,
+                    (None, Layout::JsonDocuments { .. }) => json::Framing::Documents,
                     (None, _) => json::Framing::Lines,
                 };
                 json::read_records(self, &Scanner::new(lanes, text, options, framing), framing);
@@ -162,6 +162,7 @@ impl<B: RowBuilder> Walk<'_, B> {
             return None;
         }
         Some(match (self.format.encoding, &self.format.syntax) {
+            _ if self.format.is_binary => message.into(),
             (None, Syntax::Raw { .. }) => message.into(),
             (encoding, _) => transcode_message(message, encoding),
         })

@@ -61,6 +61,7 @@ pub(crate) trait Lanes: Copy {
     fn first_non_digit(self, window: &Window) -> usize;
 
     /// Whether two windows agree in their first `len` bytes. A longer `len` than theirs never does.
+    #[cfg_attr(not(feature = "arrow"), allow(dead_code, reason = "only SQL uses it"))]
     fn starts_alike(self, left: &Window, right: &Window, len: usize) -> bool;
 
     /// The position of the next `a`, `b` or control character, or else the end of the text.

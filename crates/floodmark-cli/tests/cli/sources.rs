@@ -176,7 +176,16 @@ fn init_finds_the_columns_of_untidy_files() {
             &["`Post code` STRING", "`Order ``total``` DOUBLE", "`created_at` TIMESTAMP_LTZ(3)"][..],
         ),
         ("1,2024-03-01\n2,2024-03-02\n", &["`column_1` BIGINT", "`column_2` DATE", "no WATERMARK"]),
-        ("day,n\n01/02/2024,1\n", &["`day` STRING", "csv.timestamp-pattern"]),
+        ("day,n\n01/02/2024,1\n", &["`day` STRING", "csv.date-pattern"]),
+        ("at,n\n01/02/2024,1\n01/02/2024 10:00,1\n", &["`at` STRING", "csv.timestamp-pattern"]),
+        (
+            &format!(
+                "{{\"s\":\"a\tb\",\"x\":1e999,\"deep\":{}{},\"n\":1}}",
+                "[".repeat(200),
+                "]".repeat(200)
+            ),
+            &["`s` STRING", "`x` DOUBLE", "`deep` ARRAY<ARRAY<", "`n` BIGINT"],
+        ),
         (
             r#"[{"user": {"id": 1, "tags": ["a"]}, "ts": "2024-03-01T10:00:00Z"}, {"ts": "2024-03-01T10:00:01Z", "ok": true}]"#,
             &["`user` ROW<`id` BIGINT, `tags` ARRAY<STRING>>", "`ok` BOOLEAN", "WATERMARK FOR `ts`"],

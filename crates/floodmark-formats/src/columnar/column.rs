@@ -25,7 +25,7 @@ use crate::format::OptionKeys;
 use crate::simd::append;
 use crate::values::Guesses;
 use crate::values::numbers::quick_integer;
-use crate::values::times::QuickTimestamps;
+use crate::values::quick_times::QuickTimestamps;
 
 pub(super) struct Column<'a> {
     pub(super) kind: Kind,

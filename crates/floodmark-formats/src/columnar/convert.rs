@@ -11,7 +11,7 @@ use crate::fault::{Excerpt, Fault, Parsed};
 use crate::format::Syntax;
 use crate::values::numbers::{parse_float, parse_integer, parse_scaled};
 use crate::values::times::{DateTime, parse_date_time, parse_time_of_day};
-use crate::values::{DecimalMark, Guess, Problem, is_missing, parse_boolean};
+use crate::values::{DecimalMark, Guess, Problem, TimeKind, is_missing, parse_boolean};
 
 /// The rules and buffers for converting the values of one chunk.
 pub(super) struct Conversion<'a> {
@@ -30,7 +30,7 @@ impl<'a> Conversion<'a> {
     /// Whether a timestamp with no offset, or else with `Z`, needs no shift to be stored.
     pub(super) fn is_verbatim(&self, kind: Kind, has_offset: bool) -> bool {
         let is_instant = matches!(kind, Kind::Timestamp { is_instant: true, .. });
-        let has_pattern = self.format.values.timestamp_pattern.is_some();
+        let has_pattern = self.format.values.pattern(TimeKind::Timestamp).is_some();
         !has_pattern && (is_instant == has_offset || self.zone.fixed_offset_ms() == Some(0))
     }
 
@@ -75,8 +75,12 @@ impl<'a> Conversion<'a> {
         at: usize,
     ) -> Parsed<()> {
         let fault = || {
-            let (path, kind, why) =
-                (&column.spec.path, &column.spec.data_type.kind, problem.explain(&self.format.keys));
+            let time_kind = if column.kind == Kind::Date { TimeKind::Date } else { TimeKind::Timestamp };
+            let (path, kind, why) = (
+                &column.spec.path,
+                &column.spec.data_type.kind,
+                problem.explain(&self.format.keys, time_kind),
+            );
             Fault::new(at, format_args!("cannot read '{}' as `{path}` {kind}: {why}", Excerpt(text)))
         };
         if !self.format.ignore_parse_errors {
@@ -95,14 +99,14 @@ impl<'a> Conversion<'a> {
             Kind::Float => parse_float::<f32>(text, mark, guesses)?.to_bits().into(),
             Kind::Double => parse_float::<f64>(text, mark, guesses)?.to_bits() as i64,
             Kind::Date => {
-                let time = parse_date_time(text, rules, guesses)?;
+                let time = parse_date_time(text, TimeKind::Date, rules, guesses)?;
                 (time.nanos_of_day == 0)
                     .then_some(time.days)
                     .ok_or(Problem::IsNot("a date alone; declare a TIMESTAMP"))?
             }
             Kind::Time => parse_time_of_day(text)? / 1_000_000,
             Kind::Timestamp { units_per_milli, is_instant } => {
-                let time = parse_date_time(text, rules, guesses)?;
+                let time = parse_date_time(text, TimeKind::Timestamp, rules, guesses)?;
                 let millis = self.stored_millis(time, is_instant, column);
                 let below_milli = time.nanos_of_day % 1_000_000 * units_per_milli / 1_000_000;
                 millis

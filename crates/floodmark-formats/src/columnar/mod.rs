@@ -58,12 +58,13 @@ impl ArrowDecoder {
 
     /// As [`Self::new`], with more columns at the end for these keys of [`Self::metadata_type`].
     pub fn with_metadata(
-        format: ReadFormat,
+        mut format: ReadFormat,
         fields: &[Field],
         projection: &[usize],
         keys: &[&str],
     ) -> Result<Self> {
         check_types(&format, fields)?;
+        format.is_binary = matches!(format.syntax, Syntax::Raw { .. }) && !fields[0].data_type.is_string();
         let row = DataType::row(projection.iter().map(|&index| fields[index].clone()));
         let debezium = match &format.syntax {
             Syntax::Json(JsonOptions { envelope: Some(envelope), .. }) => {
@@ -75,9 +76,8 @@ impl ArrowDecoder {
         let record =
             Spec::new("", "", &debezium.as_ref().map_or(row.clone(), |debezium| debezium.event_type(&row)));
         let hint = |Field { name, data_type }: &Field| ColumnHint {
-            name: name.clone(),
             has_digits: data_type.is_numeric() || data_type.is_temporal(),
-            is_optional: false,
+            ..ColumnHint::named(name.clone())
         };
         let hints = fields.iter().map(hint).collect();
         Ok(Self { format, hints, projection: projection.to_vec(), record, debezium, zone: TimeZone::UTC })

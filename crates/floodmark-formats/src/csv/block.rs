@@ -66,6 +66,7 @@ impl<'a> CsvBlock<'a> {
 
     /// Where the text of one cell is, in each of these records.
     #[inline(always)]
+    #[cfg_attr(not(feature = "arrow"), allow(dead_code, reason = "only SQL uses it"))]
     pub(crate) fn cells(
         &self,
         records: std::ops::Range<usize>,

@@ -2,11 +2,11 @@
 
 use floodmark_runtime::{Result, bail};
 
-use super::header::{Matches, holds_delimiter, is_numeric, looks_like_data, looks_like_names};
+use super::dialect::find_line_break;
+use super::header::{Matches, holds_delimiter, is_numeric, is_readable, looks_like_data, looks_like_names};
 use super::{CsvLayout, CsvOptions, Dialect, Header};
 use crate::fault::Excerpt;
-use crate::layout::{Detected, Layout, line_end};
-use crate::records::note;
+use crate::layout::{Detected, Layout};
 use crate::simd::Portable;
 use crate::values::DecimalMark;
 use crate::{ColumnHint, ReadFormat};
@@ -30,7 +30,7 @@ pub(super) struct Sample {
 }
 
 impl Sample {
-    fn new(dialect: Dialect, head: &[u8], mut at: usize, max_rows: usize) -> Self {
+    pub(super) fn new(dialect: Dialect, head: &[u8], mut at: usize, max_rows: usize) -> Self {
         let (mut rows, mut cells, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
         while rows.len() < max_rows {
             let start = dialect.skip_blank_lines(head, at);
@@ -80,10 +80,16 @@ impl Sample {
             // In a table of text, one word that happens to be a column's name proves nothing.
             let has_digits = columns.iter().any(|column| column.has_digits);
             let is_plausible = match has_digits {
-                true => !is_data && !row.cells.iter().any(|cell| is_numeric(cell)),
+                true => {
+                    !is_data
+                        && !is_readable(columns, &row.cells)
+                        && !row.cells.iter().any(|cell| is_numeric(cell))
+                }
                 false => found * 2 > columns.len() && found > 1,
             };
-            if is_plausible && found > best.as_ref().map_or(0, |(_, best)| best.count()) {
+            // To any delimiter but the comma, `type,,` is one cell that is much like the name `type`.
+            let is_unsplit = matches!(&row.cells[..], [cell] if cell.contains(',') || holds_delimiter(cell));
+            if is_plausible && !is_unsplit && found > best.as_ref().map_or(0, |(_, best)| best.count()) {
                 best = Some((index, matches));
             }
             if is_data {
@@ -93,7 +99,7 @@ impl Sample {
         best
     }
 
-    fn data_rows(&self, columns: &[ColumnHint]) -> usize {
+    pub(super) fn data_rows(&self, columns: &[ColumnHint]) -> usize {
         let is_split_wrongly = |row: &Row| {
             columns.iter().zip(&row.cells).any(|(column, cell)| column.has_digits && holds_delimiter(cell))
         };
@@ -164,14 +170,19 @@ pub(crate) fn detect(
 
 /// Passes over the lines that are never records. Gives where they end, and the delimiter if it is settled.
 pub(super) fn skip_preface(options: &CsvOptions, head: &[u8]) -> (usize, Option<u8>) {
-    let mut start =
-        (0..options.skip_lines.min(head.len())).fold(0, |at, _| (line_end(head, at) + 1).min(head.len()));
+    let mut start = (0..options.skip_lines.min(head.len())).fold(0, |at, _| next_line(head, at));
     let mut delimiter = options.delimiter;
     // Excel names the delimiter on a line of its own.
     if let [b's', b'e', b'p', b'=', named, b'\r' | b'\n', ..] = head[start..] {
         (delimiter, start) = (delimiter.or(Some(named)), start + 6);
     }
     (start, delimiter)
+}
+
+/// Where the next line starts. A line ends with LF, CRLF or CR alone.
+fn next_line(text: &[u8], at: usize) -> usize {
+    let end = find_line_break(text, at);
+    (end + if text[end..].starts_with(b"\r\n") { 2 } else { 1 }).min(text.len())
 }
 
 pub(super) fn delimiters(settled: Option<u8>) -> Vec<u8> {
@@ -251,12 +262,22 @@ impl Detector<'_> {
                 self.notices
                     .push(format!("{problem}, so columns are matched by position; '{key}' settles this"));
             }
+            // One word that is a column's name is likelier a bad record, which the user expects.
+            Err(problem)
+                if may_be_renamed
+                    && self.format.ignore_parse_errors
+                    && matches.count() == 1
+                    && row.cells.len() == columns.len() =>
+            {
+                self.notices
+                    .push(format!("line {line} is read as a record, since {problem}; '{key}' settles this"));
+                return Ok(None);
+            }
             Err(problem) => bail!(
                 Data,
                 "line {line}, column 1: {problem}\n  the line: {}\n  name the columns as the header does, or set '{key}' to \
-                 'ignore' to match them by position, or to 'false' if the line is data; '{}' skips bad records",
-                Excerpt(text),
-                self.format.keys.of("ignore-parse-errors")
+                 'ignore' to match them by position, or to 'false' if the line is data",
+                Excerpt(text)
             ),
         }
         // A delimiter at the end of the header need not be at the end of each record.
@@ -273,7 +294,7 @@ impl Detector<'_> {
     }
 }
 
-fn positional_layout(
+pub(super) fn positional_layout(
     format: &ReadFormat,
     options: &CsvOptions,
     columns: &[ColumnHint],
@@ -294,48 +315,10 @@ fn positional_layout(
     }
 }
 
-fn delimiter_notice(format: &ReadFormat, delimiter: u8) -> Option<String> {
+pub(super) fn delimiter_notice(format: &ReadFormat, delimiter: u8) -> Option<String> {
     let (_, name) = DELIMITERS[1..].iter().find(|(candidate, _)| *candidate == delimiter)?;
     Some(format!(
         "fields are taken to be separated by {name}; '{}' settles this",
         format.keys.of("field-delimiter")
     ))
-}
-
-/// The layouts that a message may have. A message has no header, so its columns go by position.
-pub(crate) struct MessageLayouts<'a> {
-    format: &'a ReadFormat,
-    columns: &'a [ColumnHint],
-    layouts: Vec<(Dialect, Layout)>,
-}
-
-impl<'a> MessageLayouts<'a> {
-    pub(crate) fn new(format: &'a ReadFormat, options: &CsvOptions, columns: &'a [ColumnHint]) -> Self {
-        let layout = |delimiter| {
-            let mut layout = positional_layout(format, options, columns, options.dialect(delimiter));
-            // A file that is piped into a topic or a socket brings its header along.
-            if columns.len() > 1 && options.header != Some(Header::Absent) {
-                layout.header =
-                    columns.iter().map(|column| column.name.as_bytes()).collect::<Vec<_>>().join(&delimiter);
-            }
-            (layout.dialect, Layout::Csv(layout))
-        };
-        Self { format, columns, layouts: delimiters(options.delimiter).into_iter().map(layout).collect() }
-    }
-
-    pub(crate) fn choose(&self, message: &[u8], notices: &mut Vec<String>) -> &Layout {
-        let preferred = &self.layouts[0];
-        if self.layouts.len() == 1 || memchr::memchr3(b';', b'\t', b'|', message).is_none() {
-            return &preferred.1;
-        }
-        let fits = |(dialect, layout): &&(Dialect, Layout)| {
-            matches!(layout, Layout::Csv(layout) if layout.header == message)
-                || Sample::new(*dialect, message, 0, 1).data_rows(self.columns) == 1
-        };
-        let (dialect, layout) = self.layouts.iter().find(fits).unwrap_or(preferred);
-        if let Some(notice) = delimiter_notice(self.format, dialect.delimiter) {
-            note(notices, notice);
-        }
-        layout
-    }
 }

@@ -19,7 +19,7 @@ pub(crate) struct Cell {
     pub(crate) end: usize,
     /// Whether it holds a doubled quote or an escape.
     pub(crate) has_escapes: bool,
-    is_quoted: bool,
+    pub(super) is_quoted: bool,
 }
 
 impl Cell {
@@ -36,7 +36,7 @@ struct BadQuote {
     opening: usize,
 }
 
-fn find_line_break(text: &[u8], at: usize) -> usize {
+pub(super) fn find_line_break(text: &[u8], at: usize) -> usize {
     memchr::memchr2(b'\n', b'\r', &text[at..]).map_or(text.len(), |length| at + length)
 }
 

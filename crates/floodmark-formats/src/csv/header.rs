@@ -15,20 +15,27 @@ pub(super) fn is_numeric(cell: &str) -> bool {
     cell.trim().trim_start_matches(['-', '+', '.']).starts_with(|character: char| character.is_ascii_digit())
 }
 
+/// Whether a cell is more than a word to a column of numbers or times. It may be empty.
+fn is_value_or_missing(cell: &str) -> bool {
+    let is_infinite = cell.trim().trim_start_matches(['-', '+']).eq_ignore_ascii_case("infinity");
+    is_numeric(cell) || is_infinite || crate::values::is_missing(cell.as_bytes())
+}
+
 /// The cells that carry each declared column's name. An exact name hides looser matches.
 pub(super) struct Matches(Vec<Vec<usize>>);
 
 impl Matches {
     pub(super) fn new(columns: &[ColumnHint], cells: &[String]) -> Self {
         let folded: Vec<_> = cells.iter().map(|cell| fold(cell)).collect();
-        let is_exact = |at: usize| columns.iter().any(|column| column.name == cells[at].trim());
+        let is_named = |column: &ColumnHint, at: usize| column.names().any(|name| name == cells[at].trim());
+        let is_exact = |at: usize| columns.iter().any(|column| is_named(column, at));
         let find = |column: &ColumnHint| {
-            let exact: Vec<_> = (0..cells.len()).filter(|&at| cells[at].trim() == column.name).collect();
-            let name = fold(&column.name);
-            if !exact.is_empty() || name.is_empty() {
+            let exact: Vec<_> = (0..cells.len()).filter(|&at| is_named(column, at)).collect();
+            if !exact.is_empty() {
                 return exact;
             }
-            (0..cells.len()).filter(|&at| folded[at] == name && !is_exact(at)).collect()
+            let names: Vec<_> = column.names().map(fold).filter(|name| !name.is_empty()).collect();
+            (0..cells.len()).filter(|&at| names.contains(&folded[at]) && !is_exact(at)).collect()
         };
         Self(columns.iter().map(find).collect())
     }
@@ -53,7 +60,8 @@ impl Matches {
                 let unused = (0..cells.len()).filter(|at| !self.0.iter().any(|found| found.contains(at)));
                 let suggestion = closest(&column.name, unused.map(|at| cells[at].as_str()))
                     .map(|name| format!(" (did you mean `{}`?)", Excerpt(name.as_bytes())));
-                Err(format!("the header has no column `{}`{}", column.name, suggestion.unwrap_or_default()))
+                let names = column.names().collect::<Vec<_>>().join("` or `");
+                Err(format!("the header has no column `{names}`{}", suggestion.unwrap_or_default()))
             }
             _ => Err(format!("the header has more than one column `{}`", column.name)),
         };
@@ -61,7 +69,7 @@ impl Matches {
     }
 }
 
-/// A number or time that does was split from its record at the wrong delimiter.
+/// Whether a cell has a delimiter in it. In a number or a time, that shows a record split at the wrong one.
 pub(super) fn holds_delimiter(cell: &str) -> bool {
     cell.contains([';', '\t', '|'])
 }
@@ -77,10 +85,15 @@ pub(super) fn looks_like_data(columns: &[ColumnHint], cells: &[String]) -> bool 
         && (typed.peek().is_none() || typed.any(|(_, cell)| is_value(cell)))
 }
 
+/// Whether the row could be read by position, though it need not have a single number to prove it.
+pub(super) fn is_readable(columns: &[ColumnHint], cells: &[String]) -> bool {
+    cells.len() == columns.len()
+        && columns.iter().zip(cells).all(|(column, cell)| !column.has_digits || is_value_or_missing(cell))
+}
+
 /// Whether the row has words in all the columns where the table has numbers and times.
 pub(super) fn looks_like_names(columns: &[ColumnHint], cells: &[String]) -> bool {
-    let is_name = |cell: &String| !is_numeric(cell) && !crate::values::is_missing(cell.as_bytes());
     cells.len() == columns.len()
         && columns.iter().any(|column| column.has_digits)
-        && cells.iter().all(is_name)
+        && !cells.iter().any(|cell| is_value_or_missing(cell))
 }

@@ -6,14 +6,16 @@ mod dialect;
 #[cfg(feature = "parquet")]
 mod guess;
 mod header;
+mod message;
 
 pub(crate) use block::CsvBlock;
-pub(crate) use detect::{MessageLayouts, detect};
+pub(crate) use detect::detect;
 pub(crate) use dialect::{Cell, Dialect};
 use floodmark_runtime::options::Options;
 use floodmark_runtime::{Result, bail};
 #[cfg(feature = "parquet")]
 pub(crate) use guess::guess_names;
+pub(crate) use message::MessageLayouts;
 
 use crate::ReadFormat;
 use crate::fault::{Fault, Parsed};
@@ -28,8 +30,10 @@ pub(crate) struct CsvOptions {
     pub(crate) delimiter: Option<u8>,
     pub(crate) quote: Option<u8>,
     pub(crate) escape: Option<u8>,
+    #[cfg_attr(not(feature = "arrow"), allow(dead_code, reason = "only SQL uses it"))]
     pub(crate) array_delimiter: String,
     pub(crate) null_literal: Option<String>,
+    #[cfg_attr(not(feature = "arrow"), allow(dead_code, reason = "only SQL uses it"))]
     pub(crate) writes_plain_decimals: bool,
     allow_comments: bool,
     header: Option<Header>,
@@ -94,6 +98,7 @@ impl CsvOptions {
     }
 
     /// Whether a file that is written starts with the columns' names.
+    #[cfg(feature = "arrow")]
     pub(crate) fn writes_header(&self) -> bool {
         matches!(self.header, Some(Header::Present | Header::Ignored))
     }
@@ -147,10 +152,8 @@ impl CsvLayout {
     /// Whether a line could be a repeated header, or a row of empty cells that is skipped.
     #[inline(always)]
     fn may_be_filler(&self, line: &[u8]) -> bool {
-        let starts_empty = match line {
-            [first, second, ..] if Some(*first) == self.dialect.quote => second == first || *second <= b' ',
-            _ => line.first().is_none_or(|first| *first <= b' ' || *first == self.dialect.delimiter),
-        };
+        let starts_empty =
+            line.first().is_none_or(|first| *first <= b' ' || *first == self.dialect.delimiter);
         let ends_empty = || line.last().is_none_or(|last| !last.is_ascii_alphanumeric());
         (self.skips_empty_rows && starts_empty && ends_empty()) || self.is_header(line)
     }
@@ -231,9 +234,15 @@ fn read_next(
 
 fn is_filler(record: &CsvRecord<'_>, line: &[u8], notices: &mut Vec<String>) -> bool {
     let CsvRecord { text, layout, cells, .. } = record;
-    let is_empty = layout.skips_empty_rows && cells.iter().all(|cell| cell.raw(text).trim_ascii().is_empty());
+    // Quotes show that an empty cell is meant: they are how a sink writes the NULL of a single column.
+    let is_blank = |cell: &Cell| !cell.is_quoted && cell.raw(text).trim_ascii().is_empty();
+    let is_empty = layout.skips_empty_rows && cells.iter().all(is_blank);
     if is_empty && cells.len() > 1 {
-        note(notices, "rows in which every field is empty are skipped".to_owned());
+        note(
+            notices,
+            "rows in which every field is empty are skipped; to keep one as NULLs, write a field as \"\""
+                .to_owned(),
+        );
     }
     is_empty || layout.is_header(line)
 }

@@ -8,11 +8,10 @@ use std::io::Read;
 use floodmark_expr::{DataType, Field, TypeKind};
 use floodmark_runtime::options::Options;
 use floodmark_runtime::{Result, bail, io_error};
-use serde::de::DeserializeSeed;
-use shape::{Shape, Survey};
+use shape::Shape;
 
 use crate::csv::{CsvRecord, guess_names};
-use crate::fault::{Fault, Parsed};
+use crate::fault::Parsed;
 use crate::format::Syntax;
 use crate::json::Scanner;
 use crate::records::{RowBuilder, read_all};
@@ -54,8 +53,7 @@ pub fn infer(files: &[String], options: &Options, sample_bytes: usize) -> Result
         _ => (name, &record),
     };
     let mut remarks = std::mem::take(&mut surveyor.remarks);
-    let DataType { kind: TypeKind::Row(fields), .. } =
-        record.data_type("", &surveyor.format.keys, &mut remarks)
+    let DataType { kind: TypeKind::Row(fields), .. } = record.data_type("", &surveyor.format, &mut remarks)
     else {
         bail!(Data, "{first}: it has no records to take the columns from")
     };
@@ -92,10 +90,7 @@ impl Surveyor {
             }
             let (names, remark) = guess_names(csv, &head, head.len() < HEAD_BYTES);
             surveyor.remarks.extend(remark);
-            surveyor.columns = names
-                .into_iter()
-                .map(|name| ColumnHint { name, has_digits: false, is_optional: false })
-                .collect();
+            surveyor.columns = names.into_iter().map(ColumnHint::named).collect();
         }
         Ok((name, surveyor))
     }
@@ -122,12 +117,7 @@ struct Builder<'a> {
 
 impl RowBuilder for Builder<'_> {
     fn json<L: Lanes>(&mut self, scanner: &Scanner<'_, L>, at: usize) -> Parsed<usize> {
-        let end = scanner.skip_any(at, 0)?;
-        let mut json = serde_json::Deserializer::from_slice(&scanner.text[at..end]);
-        Survey { shape: self.record, rules: self.rules }
-            .deserialize(&mut json)
-            .map_err(|error| Fault::new(at, error))?;
-        Ok(end)
+        self.record.add_json(scanner, at, 0, self.rules)
     }
 
     fn csv(&mut self, record: &CsvRecord<'_>) -> Parsed<()> {

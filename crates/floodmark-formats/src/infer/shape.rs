@@ -1,17 +1,19 @@
 //! What the values seen at one place have in common, and the narrowest type that holds them all.
 
-use std::fmt;
-
 use floodmark_expr::{DataType, Field, TypeKind};
-use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use crate::format::OptionKeys;
-use crate::values::numbers::{parse_float, parse_integer};
+use crate::ReadFormat;
+use crate::fault::Parsed;
+use crate::json::Scanner;
+use crate::simd::Lanes;
+use crate::values::numbers::parse_float;
 use crate::values::times::{parse_date_time, parse_time_of_day};
-use crate::values::{DecimalMark, Guesses, Problem, ValueRules, is_missing, trim};
+use crate::values::{Guesses, Problem, TimeKind, ValueRules, is_missing, trim};
 
 /// An object with more different keys than this is a map.
 const MAX_ROW_FIELDS: usize = 200;
+/// What is nested deeper is left as JSON text.
+const MAX_DEPTH: usize = 32;
 /// Seconds from 2001 to 2100, in which a number may well be a time.
 const LIKELY_EPOCH_SECONDS: std::ops::Range<f64> = 1e9..4.1e9;
 
@@ -30,7 +32,7 @@ enum Scalar {
         has_offset: bool,
     },
     /// Text that an option would make a number or a time.
-    Ambiguous(Problem),
+    Ambiguous(Problem, TimeKind),
     Text,
 }
 
@@ -40,6 +42,14 @@ impl Scalar {
         if text.eq_ignore_ascii_case(b"true") || text.eq_ignore_ascii_case(b"false") {
             return Self::Boolean;
         }
+        let fits = |kind| rules.pattern(kind).and_then(|pattern| pattern.parse(text));
+        if fits(TimeKind::Date).is_some_and(|time| time.nanos_of_day == 0) {
+            return Self::Date;
+        }
+        if let Some(time) = fits(TimeKind::Timestamp) {
+            return Self::Timestamp { has_offset: time.offset_seconds.is_some() };
+        }
+        let kind = if text.contains(&b':') { TimeKind::Timestamp } else { TimeKind::Date };
         // A postcode or a phone number would lose its leading zero or plus.
         let is_code = matches!(text, [b'0', b'0'..=b'9', ..] | [b'+', ..])
             || text.last().is_some_and(u8::is_ascii_alphabetic);
@@ -47,22 +57,28 @@ impl Scalar {
         match parse_float(text, rules.decimal_mark, guesses) {
             Ok(_) if is_code => return Self::Text,
             Ok(number) if !is_digits => return Self::of_number(number, false),
-            Ok(number) => {
-                let fits = parse_integer(text, DecimalMark::Point, guesses)
-                    .is_ok_and(|value| i64::try_from(value).is_ok());
-                return if fits { Self::of_number(number, true) } else { Self::Text };
-            }
-            Err(Problem::AmbiguousNumber) => return Self::Ambiguous(Problem::AmbiguousNumber),
+            Ok(_) => return Self::of_plain_number(text),
+            Err(Problem::AmbiguousNumber) => return Self::Ambiguous(Problem::AmbiguousNumber, kind),
             Err(_) => {}
         }
-        match parse_date_time(text, rules, guesses) {
-            Ok(time) if time.nanos_of_day == 0 && !text.contains(&b':') => Self::Date,
+        match parse_date_time(text, kind, rules, guesses) {
+            Ok(time) if time.nanos_of_day == 0 && kind == TimeKind::Date => Self::Date,
             Ok(time) => Self::Timestamp { has_offset: time.offset_seconds.is_some() },
             Err(Problem::AmbiguousDate) if text.iter().filter(|byte| **byte == b'.').count() < 3 => {
-                Self::Ambiguous(Problem::AmbiguousDate)
+                Self::Ambiguous(Problem::AmbiguousDate, kind)
             }
             Err(_) if text.contains(&b':') && parse_time_of_day(text).is_ok() => Self::Time,
             Err(_) => Self::Text,
+        }
+    }
+
+    /// A whole number that no BIGINT holds is text, since a DOUBLE would change its digits.
+    fn of_plain_number(text: &[u8]) -> Self {
+        let is_whole = text.iter().all(|byte| byte.is_ascii_digit() || *byte == b'-');
+        let fits = || std::str::from_utf8(text).is_ok_and(|digits| digits.parse::<i64>().is_ok());
+        match fast_float2::parse(text) {
+            Ok(number) if !is_whole || fits() => Self::of_number(number, is_whole),
+            _ => Self::Text,
         }
     }
 
@@ -82,7 +98,11 @@ impl Scalar {
                 Some(right)
             }
             (Integer | Epoch { .. }, Fraction) | (Integer, Epoch { is_whole: false }) => Some(Fraction),
-            (Integer | Fraction, Ambiguous(Problem::AmbiguousNumber)) => Some(right),
+            (Integer | Fraction, Ambiguous(Problem::AmbiguousNumber, _))
+            | (
+                Ambiguous(Problem::AmbiguousDate, _),
+                Ambiguous(Problem::AmbiguousDate, TimeKind::Timestamp),
+            ) => Some(right),
             _ => (left == right).then_some(left),
         };
         one_way(self, other).or(one_way(other, self)).unwrap_or(Text)
@@ -128,8 +148,57 @@ impl Shape {
         }
     }
 
+    /// Adds the JSON value at `at`, which is inside `depth` others, and gives the position after it.
+    pub(super) fn add_json(
+        &mut self,
+        scanner: &Scanner<'_, impl Lanes>,
+        at: usize,
+        depth: usize,
+        rules: &ValueRules,
+    ) -> Parsed<usize> {
+        let closer = match scanner.byte(at) {
+            b'{' if depth < MAX_DEPTH => b'}',
+            b'[' if depth < MAX_DEPTH => b']',
+            _ => return self.add_json_scalar(scanner, at, depth, rules),
+        };
+        let ((mut at, mut has_more), mut index) = (scanner.first_item(at, closer), 0);
+        if closer == b']' {
+            self.element.get_or_insert_default();
+        }
+        while has_more {
+            let part = if closer == b']' {
+                self.element.get_or_insert_default()
+            } else {
+                let (value, mut name) = (scanner.key(at)?.value, Vec::new());
+                scanner.unescape(at, &mut name)?;
+                at = value;
+                self.member_mut(index, &String::from_utf8_lossy(&name))
+            };
+            (at, has_more) = scanner.after_item(part.add_json(scanner, at, depth + 1, rules)?, closer)?;
+            index += 1;
+        }
+        Ok(at)
+    }
+
+    fn add_json_scalar(
+        &mut self,
+        scanner: &Scanner<'_, impl Lanes>,
+        at: usize,
+        depth: usize,
+        rules: &ValueRules,
+    ) -> Parsed<usize> {
+        let (end, mut text) = (scanner.skip_any(at, depth)?, Vec::new());
+        match &scanner.text[at..end] {
+            b"null" => {}
+            b"true" | b"false" => self.add(Scalar::Boolean),
+            [b'"', ..] if scanner.unescape(at, &mut text)?.is_some() => self.add_text(&text, rules),
+            number => self.add(Scalar::of_plain_number(number)),
+        }
+        Ok(end)
+    }
+
     /// Values of mixed kinds are STRING, which holds any JSON.
-    pub(super) fn data_type(&self, name: &str, keys: &OptionKeys, remarks: &mut Vec<String>) -> DataType {
+    pub(super) fn data_type(&self, name: &str, format: &ReadFormat, remarks: &mut Vec<String>) -> DataType {
         let scalar = match (self.scalar, &self.element, &self.members[..]) {
             (None, None, _) if self.other_members.is_some() && !name.is_empty() => {
                 return DataType::map(DataType::STRING, DataType::STRING);
@@ -137,15 +206,17 @@ impl Shape {
             (None, None, [_, ..]) => {
                 let named = self.members.iter().filter(|(name, _)| !name.is_empty());
                 return DataType::row(
-                    named.map(|(name, shape)| Field::new(name, shape.data_type(name, keys, remarks))),
+                    named.map(|(name, shape)| Field::new(name, shape.data_type(name, format, remarks))),
                 );
             }
-            (None, Some(element), []) => return DataType::array(element.data_type(name, keys, remarks)),
+            (None, Some(element), []) => return DataType::array(element.data_type(name, format, remarks)),
             (Some(scalar), None, []) => scalar,
             _ => Scalar::Text,
         };
         match scalar {
-            Scalar::Epoch { .. } if names_a_time(name) => DataType::timestamp_ltz(3),
+            Scalar::Epoch { .. } if names_a_time(name) && format.values.reads_epochs() => {
+                DataType::timestamp_ltz(3)
+            }
             Scalar::Integer | Scalar::Epoch { is_whole: true } => DataType::BIGINT,
             Scalar::Fraction | Scalar::Epoch { is_whole: false } => DataType::DOUBLE,
             Scalar::Boolean => DataType::BOOLEAN,
@@ -153,8 +224,8 @@ impl Shape {
             Scalar::Time => TypeKind::Time(3).into(),
             Scalar::Timestamp { has_offset: true } => DataType::timestamp_ltz(3),
             Scalar::Timestamp { has_offset: false } => DataType::timestamp(3),
-            Scalar::Ambiguous(problem) => {
-                remarks.push(format!("`{name}` is left as STRING: {}", problem.explain(keys)));
+            Scalar::Ambiguous(problem, kind) => {
+                remarks.push(format!("`{name}` is left as STRING: {}", problem.explain(&format.keys, kind)));
                 DataType::STRING
             }
             Scalar::Text => DataType::STRING,
@@ -169,75 +240,4 @@ fn names_a_time(name: &str) -> bool {
         || lower
             .split(|character: char| !character.is_alphabetic())
             .any(|word| matches!(word, "ts" | "t" | "at" | "when"))
-}
-
-/// Adds one JSON value to a shape.
-pub(super) struct Survey<'a> {
-    pub(super) shape: &'a mut Shape,
-    pub(super) rules: &'a ValueRules,
-}
-
-impl<'de> DeserializeSeed<'de> for Survey<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Survey<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("any value")
-    }
-
-    fn visit_unit<E>(self) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_bool<E>(self, _value: bool) -> Result<(), E> {
-        self.shape.add(Scalar::Boolean);
-        Ok(())
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<(), E> {
-        self.shape.add(Scalar::of_number(value as f64, true));
-        Ok(())
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<(), E> {
-        self.shape.add(if i64::try_from(value).is_ok() {
-            Scalar::of_number(value as f64, true)
-        } else {
-            Scalar::Text
-        });
-        Ok(())
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<(), E> {
-        self.shape.add(Scalar::of_number(value, false));
-        Ok(())
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<(), E> {
-        self.shape.add_text(text.as_bytes(), self.rules);
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {
-        let shape = self.shape.element.get_or_insert_default();
-        while elements.next_element_seed(Survey { shape, rules: self.rules })?.is_some() {}
-        Ok(())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
-        let mut index = 0;
-        while let Some(name) = members.next_key::<String>()? {
-            members
-                .next_value_seed(Survey { shape: self.shape.member_mut(index, &name), rules: self.rules })?;
-            index += 1;
-        }
-        Ok(())
-    }
 }

@@ -37,7 +37,11 @@ pub(crate) fn detect(options: &JsonOptions, head: &[u8], at_end: bool) -> Option
         },
         (None, _) => false,
     };
-    Some(if is_multiline { Layout::JsonDocuments } else { Layout::Lines })
+    Some(if is_multiline {
+        Layout::JsonDocuments { is_array: scanner.byte(start) == b'[' }
+    } else {
+        Layout::Lines
+    })
 }
 
 #[inline(always)]

@@ -13,6 +13,7 @@ use crate::format::OptionKeys;
 /// As in Jackson, and so in Flink.
 const DEFAULT_MAX_DEPTH: usize = 1000;
 
+#[cfg_attr(not(feature = "arrow"), allow(dead_code, reason = "only SQL writes"))]
 #[derive(Debug, Clone)]
 pub(crate) struct JsonOptions {
     pub(crate) fail_on_missing_field: bool,

@@ -93,6 +93,7 @@ impl<'a, L: Lanes> Scanner<'a, L> {
     /// Appends the string at `opening`, and gives the position after it. It gives `None` for half of a
     /// surrogate pair, which UTF-8 cannot express.
     #[inline(always)]
+    #[cfg_attr(not(feature = "arrow"), allow(dead_code, reason = "only SQL uses it"))]
     pub(crate) fn unescape(&self, opening: usize, out: &mut Vec<u8>) -> Parsed<Option<usize>> {
         let (text, mut at) = (self.text, opening + 1);
         loop {
@@ -157,6 +158,7 @@ impl<'a, L: Lanes> Scanner<'a, L> {
 
     /// The end of the string at `opening`, if it has no escapes.
     #[inline(always)]
+    #[cfg(feature = "arrow")]
     pub(crate) fn plain_string_end(&self, opening: usize) -> Option<usize> {
         let closing = self.lanes.find_stop(self.text, opening + 1, b'"', b'\\');
         (self.byte(closing) == b'"').then_some(closing + 1)
@@ -258,6 +260,7 @@ impl<'a, L: Lanes> Scanner<'a, L> {
 }
 
 /// A member's key, and the position of its value.
+#[cfg_attr(not(feature = "arrow"), allow(dead_code, reason = "only SQL uses it"))]
 pub(crate) struct Key {
     pub(crate) closing: usize,
     pub(crate) has_escapes: bool,

@@ -52,7 +52,7 @@ pub struct TextChunk {
     pub start: TextPosition,
     /// Where to resume after it.
     pub end: TextPosition,
-    /// What was guessed about the layout. Only a reader's first chunk has any.
+    /// What was guessed about the layout, in a reader's first chunk, or is amiss at the end, in its last.
     pub notices: Vec<String>,
 }
 
@@ -77,6 +77,8 @@ pub struct TextReader {
     /// Whether to hand out what has arrived, rather than wait for a full chunk.
     is_live: bool,
     at_end: bool,
+    /// Whether what was handed out leaves a JSON array open.
+    needs_more: bool,
     layout: Option<Arc<Layout>>,
     notices: Vec<String>,
     /// Text that is read but not yet handed out, and where it starts.
@@ -126,6 +128,7 @@ impl TextReader {
             bytes,
             is_live,
             at_end: false,
+            needs_more: false,
             layout: None,
             notices: Vec::new(),
             pending: Vec::new(),
@@ -134,6 +137,7 @@ impl TextReader {
     }
 
     /// The first `bytes` of the text, whatever its layout.
+    #[cfg(feature = "parquet")]
     pub(crate) fn into_head(mut self, bytes: usize) -> Result<Vec<u8>> {
         self.fill(bytes, 0)?;
         Ok(self.pending)
@@ -163,6 +167,8 @@ impl TextReader {
             may_read = true;
             seen = self.pending.len().min(wanted);
             length = match self.at_end && seen == self.pending.len() {
+                // An empty chunk carries the notice.
+                true if seen == 0 && self.needs_more => break,
                 true if seen == 0 => return Ok(None),
                 true => seen,
                 false => layout.whole_records_len(&self.pending[..seen]),
@@ -175,6 +181,11 @@ impl TextReader {
         let mut text = std::mem::replace(&mut self.pending, rest);
         if text.capacity() > 2 * text.len() {
             text.shrink_to_fit();
+        }
+        self.needs_more = layout.needs_more(&text).unwrap_or(self.needs_more);
+        if self.is_finished() && std::mem::take(&mut self.needs_more) {
+            self.notices
+                .push("the input ends before its JSON array is closed, so records may be missing".to_owned());
         }
         let start = self.position;
         self.position = start.after(&text);

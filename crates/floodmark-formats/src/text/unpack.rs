@@ -109,6 +109,9 @@ fn peek(mut stream: Stream) -> Result<(Vec<u8>, Stream)> {
 
 /// The encoding, unless it is UTF-8, and the length of its byte-order mark.
 fn recognise(magic: &[u8], format: &ReadFormat) -> Result<(Option<&'static Encoding>, usize)> {
+    if format.is_binary {
+        return Ok((None, 0));
+    }
     if let Some((_, what)) = UNREADABLE.iter().find(|(start, _)| magic.starts_with(start)) {
         bail!(Data, "it is {what}");
     }

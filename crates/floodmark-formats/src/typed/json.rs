@@ -1,6 +1,8 @@
 //! A JSON object as a user's type: by `serde_json`, and if that refuses its values, by the looser
 //! rules that read numbers in quotes and times in any spelling.
 
+use std::borrow::Cow;
+
 use serde::de::value::{Error, MapAccessDeserializer, MapDeserializer, SeqDeserializer};
 use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Visitor};
 use serde::forward_to_deserialize_any;
@@ -11,7 +13,7 @@ use super::{Reading, Scalar};
 use crate::fault::{Fault, Parsed};
 use crate::json::Scanner;
 use crate::simd::Lanes;
-use crate::values::{DecimalMark, is_missing};
+use crate::values::{DecimalMark, TimeKind, is_missing};
 
 /// The object at `start`, and the position after it.
 pub(super) fn read<T: DeserializeOwned, L: Lanes>(
@@ -23,7 +25,8 @@ pub(super) fn read<T: DeserializeOwned, L: Lanes>(
     let text = simdutf8::basic::from_utf8(&scanner.text[start..end])
         .map_err(|_| Fault::new(start, "it is not UTF-8"))?;
     // An option that is set must win over what `serde_json` would make of a time.
-    let strict = reading.format.values.timestamp_pattern.is_none().then(|| serde_json::from_str(text));
+    let strict =
+        reading.format.values.pattern(TimeKind::Timestamp).is_none().then(|| serde_json::from_str(text));
     let at = match strict {
         Some(Ok(row)) => return Ok((row, end)),
         Some(Err(error)) if error.line() == 1 => {
@@ -31,10 +34,25 @@ pub(super) fn read<T: DeserializeOwned, L: Lanes>(
         }
         _ => start,
     };
-    let value: Value = serde_json::from_str(text).map_err(|error| Fault::new(at, error))?;
+    let value: Value =
+        serde_json::from_str(&without_bare_tabs(text)).map_err(|error| Fault::new(at, error))?;
     let row =
         T::deserialize(Loose { value: &value, name: "", reading }).map_err(|error| Fault::new(at, error))?;
     Ok((row, end))
+}
+
+/// Escapes the tabs in strings, which the scanner admits and `serde_json` does not.
+fn without_bare_tabs(text: &str) -> Cow<'_, str> {
+    if !text.contains('\t') {
+        return text.into();
+    }
+    let (mut out, mut in_string, mut is_escaped) = (String::new(), false, false);
+    for character in text.chars() {
+        in_string ^= character == '"' && !is_escaped;
+        is_escaped = character == '\\' && !is_escaped;
+        if in_string && character == '\t' { out.push_str("\\t") } else { out.push(character) }
+    }
+    out.into()
 }
 
 #[derive(Clone, Copy)]

@@ -1,7 +1,9 @@
 //! Learns a type's fields from its `Deserialize`, by noting what it asks for and then failing.
 
-use serde::de::value::{Error, MapDeserializer};
-use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Visitor};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use serde::de::value::{Error, StrDeserializer};
+use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, Error as _, MapAccess, Visitor};
 use serde::forward_to_deserialize_any;
 
 use super::scalar::TIMESTAMP;
@@ -11,27 +13,62 @@ use crate::ColumnHint;
 pub(super) fn columns_of<T: DeserializeOwned>() -> Vec<ColumnHint> {
     let mut columns = Vec::new();
     let _ = T::deserialize(Record { columns: &mut columns, probed: None });
-    for probed in 0..columns.len() {
-        let _ = T::deserialize(Record { columns: &mut columns, probed: Some(probed) });
+    let unknown = probe::<T>(&mut ColumnHint::named("\0".to_owned()));
+    // serde lists a field's aliases among the names.
+    let mut fields: Vec<(Option<FieldId>, ColumnHint)> = Vec::new();
+    for mut column in columns {
+        let id = probe::<T>(&mut column).filter(|id| Some(*id) != unknown);
+        match fields.iter_mut().find(|(known, _)| id.is_some() && *known == id) {
+            Some((_, field)) => field.aliases.push(column.name),
+            None => fields.push((id, column)),
+        }
     }
-    columns
+    fields.into_iter().map(|(_, column)| column).collect()
+}
+
+/// Tells a struct's fields apart: a hash of the variant that a key is read as.
+type FieldId = u64;
+
+/// Offers a struct one key, and notes what type it wants for it.
+fn probe<T: DeserializeOwned>(column: &mut ColumnHint) -> Option<FieldId> {
+    let mut entry = Entry { column, id: None };
+    let _ = T::deserialize(Record { columns: &mut Vec::new(), probed: Some(&mut entry) });
+    entry.id
+}
+
+struct Entry<'a> {
+    column: &'a mut ColumnHint,
+    id: Option<FieldId>,
+}
+
+impl<'de> MapAccess<'de> for Entry<'_> {
+    type Error = Error;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
+        if self.id.is_some() {
+            return stop();
+        }
+        let key = seed.deserialize(StrDeserializer::<Error>::new(&self.column.name))?;
+        self.id = Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(std::mem::discriminant(&key)));
+        Ok(Some(key))
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
+        seed.deserialize(Field(self.column))
+    }
 }
 
 fn stop<T>() -> Result<T, Error> {
     Err(Error::custom("only a probe"))
 }
 
-fn hint(name: String) -> ColumnHint {
-    ColumnHint { name, has_digits: false, is_optional: false }
-}
-
-struct Record<'a> {
+struct Record<'a, 'b> {
     columns: &'a mut Vec<ColumnHint>,
     /// The field whose type is wanted, once the names are known.
-    probed: Option<usize>,
+    probed: Option<&'a mut Entry<'b>>,
 }
 
-impl<'de> Deserializer<'de> for Record<'_> {
+impl<'de> Deserializer<'de> for Record<'_, '_> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, _visitor: V) -> Result<V::Value, Error> {
@@ -45,17 +82,14 @@ impl<'de> Deserializer<'de> for Record<'_> {
         visitor: V,
     ) -> Result<V::Value, Error> {
         let Some(probed) = self.probed else {
-            self.columns.extend(names.iter().map(|name| hint((*name).to_owned())));
+            self.columns.extend(names.iter().map(|name| ColumnHint::named((*name).to_owned())));
             return stop();
         };
-        visitor.visit_map(MapDeserializer::new(std::iter::once((
-            names[probed],
-            Field(&mut self.columns[probed]),
-        ))))
+        visitor.visit_map(probed)
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, _visitor: V) -> Result<V::Value, Error> {
-        *self.columns = (1..=len).map(|number| hint(format!("field {number}"))).collect();
+        *self.columns = (1..=len).map(|number| ColumnHint::named(format!("field {number}"))).collect();
         stop()
     }
 
@@ -116,13 +150,5 @@ impl<'de> Deserializer<'de> for Field<'_> {
 
     forward_to_deserialize_any! {
         bool char str string bytes byte_buf unit unit_struct seq tuple tuple_struct map struct enum identifier ignored_any
-    }
-}
-
-impl IntoDeserializer<'_> for Field<'_> {
-    type Deserializer = Self;
-
-    fn into_deserializer(self) -> Self {
-        self
     }
 }

@@ -11,7 +11,7 @@ use crate::fault::Excerpt;
 use crate::format::Syntax;
 use crate::values::numbers::{parse_float, parse_integer};
 use crate::values::times::parse_date_time;
-use crate::values::{DecimalMark, Guess, Guesses, Problem, is_missing, parse_boolean};
+use crate::values::{DecimalMark, Guess, Guesses, Problem, TimeKind, is_missing, parse_boolean};
 use crate::{ColumnHint, ReadFormat};
 
 /// The name by which floodmark's `Timestamp` asks for milliseconds.
@@ -30,7 +30,7 @@ impl<'a> Reading<'a> {
     }
 
     pub(super) fn has_digits(&self, field: &str) -> bool {
-        self.columns.iter().any(|column| column.has_digits && column.name == field)
+        self.columns.iter().any(|column| column.has_digits && column.names().any(|name| name == field))
     }
 
     pub(super) fn report_guesses(&self, notices: &mut Vec<String>) {
@@ -60,7 +60,7 @@ impl Scalar<'_> {
         result.map_err(|problem| {
             let why = match is_missing(self.text.as_bytes()) {
                 true => "the value is missing; make the field an Option".to_owned(),
-                false => problem.explain(&self.reading.format.keys),
+                false => problem.explain(&self.reading.format.keys, TimeKind::Timestamp),
             };
             Error::custom(format_args!(
                 "cannot read '{}' as `{}`: {why}",
@@ -165,7 +165,9 @@ impl<'de> Deserializer<'de> for Scalar<'_> {
             return visitor.visit_newtype_struct(self);
         }
         let rules = &self.reading.format.values;
-        visitor.visit_i64(self.parse(|text, guesses| parse_date_time(text, rules, guesses))?.millis())
+        visitor.visit_i64(
+            self.parse(|text, guesses| parse_date_time(text, TimeKind::Timestamp, rules, guesses))?.millis(),
+        )
     }
 
     fn deserialize_enum<V: Visitor<'de>>(

@@ -2,12 +2,15 @@
 
 pub(crate) mod numbers;
 mod pattern;
+#[cfg(feature = "arrow")]
+pub(crate) mod quick_times;
 pub(crate) mod times;
 
 use floodmark_runtime::Result;
 use floodmark_runtime::options::Options;
 pub(crate) use numbers::DecimalMark;
 use times::EpochUnit;
+pub(crate) use times::TimeKind;
 
 use crate::format::OptionKeys;
 use crate::values::pattern::Pattern;
@@ -16,7 +19,7 @@ use crate::values::pattern::Pattern;
 #[derive(Debug, Clone)]
 pub(crate) struct ValueRules {
     pub(crate) decimal_mark: DecimalMark,
-    pub(crate) timestamp_pattern: Option<Pattern>,
+    timestamp_pattern: Option<Pattern>,
     date_pattern: Option<Pattern>,
     epoch_unit: Option<EpochUnit>,
 }
@@ -34,13 +37,27 @@ impl ValueRules {
             decimal_mark: options
                 .choice(&keys.of("decimal-separator"), &marks)?
                 .unwrap_or(DecimalMark::Unknown),
-            timestamp_pattern: pattern("timestamp-pattern")?,
-            date_pattern: pattern("date-pattern")?,
+            timestamp_pattern: pattern(TimeKind::Timestamp.pattern_option())?,
+            date_pattern: pattern(TimeKind::Date.pattern_option())?,
             epoch_unit: options.choice(&keys.of("timestamp-unit"), &EpochUnit::NAMES)?,
         })
     }
 
+    pub(crate) fn pattern(&self, kind: TimeKind) -> Option<&Pattern> {
+        match kind {
+            TimeKind::Date => self.date_pattern.as_ref(),
+            TimeKind::Timestamp => self.timestamp_pattern.as_ref(),
+        }
+    }
+
+    /// Whether a number can be a timestamp. Beside a pattern, its unit is not guessed.
+    #[cfg(feature = "parquet")]
+    pub(crate) fn reads_epochs(&self) -> bool {
+        self.timestamp_pattern.is_none() || self.epoch_unit.is_some()
+    }
+
     /// An option that is set, and that a writer would not follow.
+    #[cfg(feature = "arrow")]
     pub(crate) fn unwritable_option(&self) -> Option<&'static str> {
         let options = [
             ("decimal-separator", self.decimal_mark == DecimalMark::Comma),
@@ -66,9 +83,10 @@ pub(crate) enum Problem {
 }
 
 impl Problem {
-    /// The cause, with the option that settles it.
-    pub(crate) fn explain(self, keys: &OptionKeys) -> String {
-        let pattern_key = || keys.of("timestamp-pattern");
+    /// The cause, with the option that settles it. `kind` matters only if the text was to be a time.
+    pub(crate) fn explain(self, keys: &OptionKeys, kind: TimeKind) -> String {
+        let pattern_key = || keys.of(kind.pattern_option());
+        let (clock, example) = if kind == TimeKind::Date { ("", "") } else { (" HH:mm:ss", " 10:00:00") };
         match self {
             Self::IsNot(what) => format!("it is not {what}"),
             Self::OutOfRange => "it is out of range".to_owned(),
@@ -78,7 +96,7 @@ impl Problem {
             ),
             Self::AmbiguousDate => format!(
                 "either the day or the month could come first; set '{}' to a pattern such as \
-                 'dd/MM/yyyy HH:mm:ss' or 'MM/dd/yyyy HH:mm:ss'",
+                 'dd/MM/yyyy{clock}' or 'MM/dd/yyyy{clock}'",
                 pattern_key()
             ),
             Self::AmbiguousEpoch => format!(
@@ -88,12 +106,12 @@ impl Problem {
             ),
             Self::UnknownTimeFormat => {
                 format!(
-                    "it is not a time such as 2024-03-01 10:00:00; for another spelling, set '{}'",
+                    "it is not a time such as 2024-03-01{example}; for another spelling, set '{}'",
                     pattern_key()
                 )
             }
             Self::PatternMismatch => {
-                format!("it does not match '{}' or '{}'", pattern_key(), keys.of("date-pattern"))
+                format!("it does not match '{}'", pattern_key())
             }
         }
     }
@@ -105,6 +123,7 @@ pub(crate) enum Guess {
     MissingValueWord,
     DecimalComma,
     Epoch(EpochUnit),
+    #[cfg_attr(not(feature = "arrow"), allow(dead_code, reason = "only SQL uses it"))]
     Other(&'static str),
 }
 

@@ -43,7 +43,8 @@ fn evident_mark(number: &[u8]) -> Option<u8> {
     let (mark, before) = (number[last], &number[..last]);
     let other = if mark == b'.' { b',' } else { b'.' };
     let fraction_digits = number[last + 1..].iter().take_while(|byte| byte.is_ascii_digit()).count();
-    let whole = before.strip_prefix(b"-").or(before.strip_prefix(b"+")).unwrap_or(before);
+    let whole =
+        ["-", "+", "\u{2212}"].iter().find_map(|sign| before.strip_prefix(sign.as_bytes())).unwrap_or(before);
     match (before.contains(&mark), fraction_digits) {
         (true, 3) => Some(other),
         (true, _) => None,
@@ -200,6 +201,7 @@ fn scale_plain(text: &[u8], scale: u8) -> Result<Rounded, Problem> {
 /// The value of `text[start..end]` if it is up to 16 digits after an optional minus. It reads eight
 /// bytes at a time, so it may decline near the end of the text.
 #[inline(always)]
+#[cfg_attr(not(feature = "arrow"), allow(dead_code, reason = "only SQL uses it"))]
 pub(crate) fn quick_integer(text: &[u8], start: usize, end: usize) -> Option<i64> {
     let is_negative = *text.get(start)? == b'-';
     let start = start + usize::from(is_negative);
@@ -243,7 +245,9 @@ mod tests {
         assert_eq!(float("-1 234,5", DecimalMark::Unknown), Ok(-1234.5));
         assert_eq!(float("1,234,567", DecimalMark::Unknown), Ok(1_234_567.0));
         assert_eq!(float("1.234", DecimalMark::Unknown), Ok(1.234));
-        assert_eq!(float("1,234", DecimalMark::Unknown), Err(Problem::AmbiguousNumber));
+        for text in ["1,234", "-1,234", "\u{2212}1,234"] {
+            assert_eq!(float(text, DecimalMark::Unknown), Err(Problem::AmbiguousNumber), "{text}");
+        }
         assert_eq!(float("1,234", DecimalMark::LikelyComma), Ok(1.234));
         assert_eq!(float("1.234", DecimalMark::LikelyComma), Err(Problem::AmbiguousNumber));
         assert_eq!(float("1.234", DecimalMark::Comma), Ok(1234.0));

@@ -1,27 +1,13 @@
 //! Dates and times. A spelling is read only if it can mean one thing.
 
 use floodmark_time::calendar::{DAY_MS, days_from_date, days_in_month};
+use floodmark_time::pattern::MONTHS;
 
 use super::numbers::parse_scaled;
 use super::{DecimalMark, Guess, Guesses, Problem, ValueRules, trim};
-use crate::simd::repeated;
 
-pub(super) const SECOND_NANOS: i64 = 1_000_000_000;
+const SECOND_NANOS: i64 = 1_000_000_000;
 const DAY_NANOS: i64 = DAY_MS * 1_000_000;
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
 
 /// A time on some clock, and how far that clock is ahead of UTC if the text says.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,26 +61,39 @@ impl EpochUnit {
     }
 }
 
+/// What a column holds, which decides the pattern that applies to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TimeKind {
+    Date,
+    Timestamp,
+}
+
+impl TimeKind {
+    pub(super) fn pattern_option(self) -> &'static str {
+        if self == Self::Date { "date-pattern" } else { "timestamp-pattern" }
+    }
+}
+
 /// Reads a timestamp, or a date as its midnight.
 pub(crate) fn parse_date_time(
     text: &[u8],
+    kind: TimeKind,
     rules: &ValueRules,
     guesses: &mut Guesses,
 ) -> Result<DateTime, Problem> {
     let text = trim(text);
-    let mut patterns = rules.timestamp_pattern.iter().chain(&rules.date_pattern);
-    if let Some(time) = patterns.clone().find_map(|pattern| pattern.parse(text)) {
-        return Ok(time);
-    }
-    // Other columns may be in ISO form, unless the pattern could give that form another meaning.
-    if rules.timestamp_pattern.as_ref().is_some_and(|pattern| pattern.starts_with_year()) {
-        return Err(Problem::PatternMismatch);
-    }
-    let time = Text(text).date_time().or_else(|problem| match problem {
-        Problem::UnknownTimeFormat => parse_epoch(text, rules.epoch_unit, guesses),
-        _ => Err(problem),
-    });
-    time.map_err(|problem| if patterns.next().is_some() { Problem::PatternMismatch } else { problem })
+    let Some(pattern) = rules.pattern(kind) else {
+        return Text(text).date_time().or_else(|problem| match problem {
+            Problem::UnknownTimeFormat => parse_epoch(text, rules.epoch_unit, guesses),
+            _ => Err(problem),
+        });
+    };
+    // Nothing is guessed. Other columns may still be in ISO form, unless the pattern could give it another meaning.
+    let is_iso = matches!(text, [_, _, _, _, b'-', _, _, b'-', _, _, ..]) && !pattern.starts_with_year();
+    (pattern.parse(text))
+        .or_else(|| is_iso.then(|| Text(text).date_time().ok())?)
+        .or_else(|| parse_epoch(text, Some(rules.epoch_unit?), guesses).ok())
+        .ok_or(Problem::PatternMismatch)
 }
 
 fn parse_epoch(text: &[u8], unit: Option<EpochUnit>, guesses: &mut Guesses) -> Result<DateTime, Problem> {
@@ -113,6 +112,7 @@ fn parse_epoch(text: &[u8], unit: Option<EpochUnit>, guesses: &mut Guesses) -> R
 }
 
 /// Reads a time of day, as nanoseconds since midnight.
+#[cfg(feature = "arrow")]
 pub(crate) fn parse_time_of_day(text: &[u8]) -> Result<i64, Problem> {
     let mut text = Text(trim(text));
     let nanos = text.time().filter(|nanos| text.0.is_empty() && *nanos < DAY_NANOS);
@@ -174,9 +174,12 @@ impl Text<'_> {
         }
         let day_first = self.number(1, 2);
         self.skip(b" -/.");
-        let name = std::str::from_utf8(self.word()).ok()?.to_ascii_lowercase();
-        let month = MONTHS.iter().position(|month| name.len() >= 3 && month.starts_with(&name))?;
-        self.0 = &self.0[name.len()..];
+        let (name, rest) = self.0.split_at(self.word().len());
+        let is_named = |month: &&str| {
+            month.as_bytes().get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name))
+        };
+        let month = MONTHS.iter().position(is_named).filter(|_| name.len() >= 3)?;
+        self.0 = rest;
         self.skip(b" -/.,");
         let day = day_first.or_else(|| self.number(1, 2))?;
         self.skip(b" -/,");
@@ -258,73 +261,12 @@ impl Text<'_> {
     }
 }
 
-/// Reads the usual spelling of a timestamp a word at a time. Neighbouring records mostly share
-/// their minute, and else their date, so it remembers the last.
-#[derive(Debug)]
-pub(crate) struct QuickTimestamps {
-    minute: [u8; 16],
-    minute_ms: i64,
-    midnight_ms: i64,
-}
-
-impl QuickTimestamps {
-    pub(crate) fn new() -> Self {
-        Self { minute: *b"1970-01-01 00:00", minute_ms: 0, midnight_ms: 0 }
-    }
-
-    /// The milliseconds of `2024-03-01 10:00:00`, with `T` or a space and up to three decimals.
-    #[inline(always)]
-    pub(crate) fn millis(&mut self, text: &[u8]) -> Option<i64> {
-        const ZERO: u64 = u64::from_le_bytes(*b"0:00.000");
-        /// What must be added to each byte's distance from `ZERO` to reach 128 if it is too far.
-        const ROOM: u64 = u64::from_le_bytes([118, 127, 122, 118, 127, 118, 118, 118]);
-
-        let minute = text.first_chunk()?;
-        let rest = &text[15..];
-        let seconds = match rest.try_into() {
-            Ok(rest) => u64::from_le_bytes(rest),
-            Err(_) => with_three_decimals(rest)?,
-        } ^ ZERO;
-        if (seconds.wrapping_add(ROOM) | seconds) & repeated(0x80) != 0 {
-            return None;
-        }
-        if *minute != self.minute {
-            self.remember(minute)?;
-        }
-        let [_, _, second, _, _, hundredths, _, _] =
-            (seconds * 10 + (seconds >> 8)).to_le_bytes().map(i64::from);
-        Some(self.minute_ms + second * 1000 + hundredths * 10 + (seconds >> 56) as i64)
-    }
-
-    #[inline(never)]
-    fn remember(&mut self, text: &[u8; 16]) -> Option<()> {
-        let [_, _, _, _, b'-', _, _, b'-', _, _, b' ' | b'T', h1, h2, b':', m1, m2] = *text else {
-            return None;
-        };
-        let [h1, h2, m1, m2] = [h1, h2, m1, m2].map(|digit| i64::from(digit.wrapping_sub(b'0')));
-        if h1 * 10 + h2 > 23 || h2 > 9 || m1 > 5 || m2 > 9 {
-            return None;
-        }
-        if text[..10] != self.minute[..10] {
-            let mut date = Text(&text[..10]);
-            let (year, month, day) = date.year_first().filter(|_| date.0.is_empty())?;
-            self.midnight_ms = checked_days(year, month, day)? * DAY_MS;
-        }
-        (self.minute, self.minute_ms) =
-            (*text, self.midnight_ms + ((h1 * 10 + h2) * 60 + m1 * 10 + m2) * 60_000);
-        Some(())
-    }
-}
-
-/// Pads the end of a timestamp, from the last digit of its minute.
-#[inline(always)]
-fn with_three_decimals(text: &[u8]) -> Option<u64> {
-    Some(u64::from_le_bytes(match *text {
-        [a, b, c, d] => [a, b, c, d, b'.', b'0', b'0', b'0'],
-        [a, b, c, d, e, f] => [a, b, c, d, e, f, b'0', b'0'],
-        [a, b, c, d, e, f, g] => [a, b, c, d, e, f, g, b'0'],
-        _ => return None,
-    }))
+/// The day of text such as `2013-07-01`.
+#[cfg(feature = "arrow")]
+pub(super) fn year_first_days(text: &[u8]) -> Option<i64> {
+    let mut date = Text(text);
+    let (year, month, day) = date.year_first().filter(|_| date.0.is_empty())?;
+    checked_days(year, month, day)
 }
 
 fn checked_days(year: i64, month: i64, day: i64) -> Option<i64> {
@@ -344,7 +286,7 @@ mod tests {
         let rules =
             ValueRules::read(&OptionKeys::new("", "csv"), &Options::from_iter(options.iter().copied()))
                 .unwrap();
-        parse_date_time(text.as_bytes(), &rules, &mut Guesses::default())
+        parse_date_time(text.as_bytes(), TimeKind::Timestamp, &rules, &mut Guesses::default())
             .map(|time| ShowTime(time.millis()).to_string())
     }
 
@@ -379,5 +321,46 @@ mod tests {
         let pattern = [("csv.timestamp-pattern", "d/M/yyyy h:mm:ss.SSS a")];
         assert_eq!(read("1/2/2024 1:00:00.25 pm", &pattern).unwrap(), "2024-02-01 13:00:00.250");
         assert_eq!(read("1/13/2024 1:00:00 pm", &pattern), Err(Problem::PatternMismatch));
+    }
+
+    #[test]
+    fn a_pattern_reads_as_to_timestamp_does_and_nothing_else_is_guessed() {
+        for (pattern, text, expected) in [
+            ("ddMMyyyyHH", "2902202410", Some("2024-02-29 10:00:00")),
+            ("ddMMyyyyHH", "3102202410", None),
+            ("dd/MM/yy", "1/2/70", Some("2070-02-01 00:00:00")),
+            ("dd/MM/yyyy", "1/2/13", None),
+            ("dd/MM/yyyy", "1 Jul 2013", None),
+            ("dd/MM/yyyy", "2013-07-01 05:00:00", Some("2013-07-01 05:00:00")),
+            ("yyyy-dd-MM", "2024-01-13", None),
+            ("dd.MM.yyyy HH:mmX", "01.07.2013 05:00+02", Some("2013-07-01 03:00:00")),
+            ("EEE MMM d HH:mm:ss.SSS yyyy", "mon JULY  1 05:00:00 2013", Some("2013-07-01 05:00:00")),
+            ("yyyyMMddHHmmssSSS", "20130701050000250", Some("2013-07-01 05:00:00.250")),
+            ("yyyy-DDD[ HH:mm a]", "2013-032", Some("2013-02-01 00:00:00")),
+            ("yyyy-DDD[ HH:mm a]", "2013-032 01:00 PM", None),
+        ] {
+            let read = read(text, &[("csv.timestamp-pattern", pattern)]);
+            assert_eq!(
+                read,
+                expected.map(str::to_owned).ok_or(Problem::PatternMismatch),
+                "{pattern}: {text}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_pattern_with_a_slip_is_refused() {
+        for pattern in [
+            "yyyy-mm-dd",
+            "yyyy-MM-DD",
+            "dd MMM HH:mm",
+            "yyyy-MM-dd HH:MM",
+            "yyyy-MM-dd hh:mm",
+            "yyyy-MM-ddTHH",
+        ] {
+            let options = Options::from_iter([("csv.timestamp-pattern", pattern)]);
+            let error = ValueRules::read(&OptionKeys::new("", "csv"), &options).unwrap_err();
+            assert!(error.to_string().contains("csv.timestamp-pattern"), "{error}");
+        }
     }
 }

@@ -167,3 +167,43 @@ fn messages_follow_the_rules_of_files() {
     assert_eq!(encode(&table.encoder, &decoded.batch), ROWS);
     assert_eq!(decoded.origins, [1, 3]);
 }
+
+#[test]
+fn a_quoted_empty_cell_is_a_record_and_a_row_of_bare_ones_is_reported() {
+    let single = Table::new("csv", &fields([("a", DataType::INT)]), &[]);
+    assert_eq!(single.rows("1\n\"\"\n\n2\n"), [r#"{"a":1}"#, r#"{"a":null}"#, r#"{"a":2}"#]);
+    let pair = Table::new("csv", &fields([("a", DataType::INT), ("b", DataType::INT)]), &[]);
+    assert_eq!(pair.rows("1,2\n,\n,\"\"\n"), [r#"{"a":1,"b":2}"#, r#"{"a":null,"b":null}"#]);
+    assert_mentions(&pair.notices("1,2\n,\n").concat(), &["every field is empty"]);
+}
+
+#[test]
+fn a_value_that_is_a_columns_name_makes_no_header() {
+    let columns = fields([("type", DataType::STRING), ("a", DataType::DOUBLE), ("b", DataType::INT)]);
+    assert_eq!(Table::new("csv", &columns, &[]).rows("bob,,\nann,,\ntype,,\ncarl,3,4\n").len(), 4);
+    let pairs = |options| Table::new("csv", &columns[..2], options);
+    assert_eq!(pairs(&[]).rows("a,Infinity\n"), [r#"{"type":"a","a":"Infinity"}"#]);
+    assert_mentions(&pairs(&[]).error("a,oops\nb,1\n"), &["'csv.header'", "'false' if the line is data"]);
+    let found = pairs(&[("ignore-parse-errors", "true")]).read("a,oops\nb,1\n").unwrap();
+    assert_eq!(found.rows, [r#"{"type":"a","a":null}"#, r#"{"type":"b","a":1.0}"#]);
+    assert_eq!(found.kept, 1);
+}
+
+#[test]
+fn lines_are_skipped_whatever_ends_them() {
+    let table = Table::new("csv", &fields([("n", DataType::INT)]), &[("skip-lines", "2")]);
+    for line_break in ["\n", "\r\n", "\r"] {
+        assert_eq!(table.rows("x\n0\n1\n2\n".replace('\n', line_break)), [r#"{"n":1}"#, r#"{"n":2}"#]);
+    }
+}
+
+#[test]
+fn each_pattern_rules_the_columns_of_its_kind() {
+    let columns = fields([("day", DataType::DATE), ("ts", DataType::timestamp(3))]);
+    let table = |option, pattern| Table::new("csv", &columns, &[(option, pattern)]);
+    let row = [r#"{"day":"2024-01-02","ts":"2024-01-02 10:00:00"}"#];
+    assert_eq!(table("timestamp-pattern", "yyyyMMddHH").rows("2024-01-02,2024010210\n"), row);
+    let swapped = table("date-pattern", "yyyy-dd-MM");
+    assert_eq!(swapped.rows("2024-02-01,2024-01-02 10:00\n"), row);
+    assert_mentions(&swapped.error("2024-01-13,2024-01-02 10:00\n"), &["does not match 'csv.date-pattern'"]);
+}

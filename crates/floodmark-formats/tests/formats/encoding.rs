@@ -92,3 +92,12 @@ fn raw_values_are_their_own_bytes() {
     let lines = Table::new("raw", &fields([("s", DataType::STRING)]), &[]);
     assert_eq!(lines.rows("a,\"b\r\n\nc"), [r#"{"s":"a,\"b"}"#, r#"{"s":""}"#, r#"{"s":"c"}"#]);
 }
+
+#[test]
+fn raw_numbers_and_bytes_are_not_taken_for_text_in_some_encoding() {
+    let numbers = Table::new("raw", &fields([("n", DataType::INT)]), &[]);
+    assert_eq!(numbers.rows(b"\0\x01\0\x02\n\0\0\0\x03\n"), [r#"{"n":65538}"#, r#"{"n":3}"#]);
+    assert_eq!(numbers.rows(b"\xff\xfe\0\0\n"), [r#"{"n":-131072}"#]);
+    let bytes = Table::new("raw", &fields([("b", DataType::BYTES)]), &[]);
+    assert_eq!(bytes.rows(b"a\0b\0\n"), [r#"{"b":"YQBiAA=="}"#]);
+}

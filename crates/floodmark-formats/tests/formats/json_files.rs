@@ -1,7 +1,7 @@
 //! JSON in its shapes, and Debezium's events.
 
 use floodmark_expr::{DataType, Field, TimeZone, TypeKind};
-use floodmark_formats::{ArrowDecoder, Change, Decoder, Encoder};
+use floodmark_formats::{ArrowDecoder, Change, Decoder, Encoder, TextReader};
 
 use crate::support::{Table, assert_mentions, encode, fields, read_format};
 
@@ -153,4 +153,21 @@ fn debezium_events_become_changes_with_their_metadata() {
     assert_eq!(decoded.origins, [0, 0, 3]);
     assert_mentions(&decoded.malformed[0].message, &["REPLICA IDENTITY FULL"]);
     assert_mentions(&decoded.malformed[1].message, &["'debezium-json.schema-include' be 'false'"]);
+}
+
+#[test]
+fn an_array_that_is_never_closed_is_reported() {
+    let (table, unclosed) = (events(&[]), "[{\"id\":1},\n{\"id\":2},\n");
+    assert_mentions(&table.notices(unclosed).concat(), &["ends before its JSON array is closed"]);
+    assert_eq!(table.notices("[{\"id\":1}]\n\n"), [""; 0]);
+    // A stream shows its end only after its last records are handed out.
+    let mut reader = TextReader::from_stream(unclosed.as_bytes(), &table.decoder).unwrap();
+    let chunks = std::iter::from_fn(|| reader.next_chunk(1000).unwrap());
+    assert_eq!(chunks.flat_map(|chunk| chunk.notices).count(), 1);
+}
+
+#[test]
+fn a_deleted_row_must_have_its_not_null_columns() {
+    let table = Table::new("debezium-json", &fields([("id", DataType::INT.not_null())]), &[]);
+    assert_mentions(&table.error(r#"{"before":{"id":null},"op":"d"}"#), &["`before.id` is NOT NULL"]);
 }

@@ -76,3 +76,30 @@ fn an_error_names_the_place_and_the_field() {
     assert_mentions(&error("json", "\n{\"order_id\":-1}"), &["line 2", "'-1' as `order_id`", "out of range"]);
     assert_mentions(&error("json", "{\"order_id\":1}"), &["missing field `side`"]);
 }
+
+#[test]
+fn an_alias_is_another_name_for_one_column_and_only_an_option_may_be_missing() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Visit {
+        #[serde(alias = "login", alias = "who")]
+        user: String,
+        #[serde(default)]
+        clicks: u32,
+    }
+    for text in ["ann,2\n", "user,clicks\nann,2\n", "Clicks,Login\n2,ann\n", "who,clicks\nann,2\n"] {
+        assert_eq!(
+            read::<Visit>("csv", text).unwrap(),
+            [Visit { user: "ann".to_owned(), clicks: 2 }],
+            "{text}"
+        );
+    }
+    let error = |text| read::<Visit>("csv", text).unwrap_err().to_string();
+    assert_mentions(&error("clicks,name\n2,ann\n"), &["no column `login` or `user` or `who`"]);
+    assert_mentions(&error("user\nann\n"), &["no column `clicks`"]);
+}
+
+#[test]
+fn a_json_string_may_hold_a_bare_tab() {
+    let rows = read::<BTreeMap<String, String>>("json", "{\"a\\\"\":\t\"x\ty\"}").unwrap();
+    assert_eq!(rows, [BTreeMap::from([("a\"".to_owned(), "x\ty".to_owned())])]);
+}
