@@ -114,7 +114,6 @@ impl<B: RowBuilder> Walk<'_, B> {
 
     #[inline(always)]
     fn read(&mut self, lanes: impl Lanes, text: &[u8], layout: &Layout) {
-        self.is_utf8 = simdutf8::basic::from_utf8(text).is_ok();
         match (&self.format.syntax, layout) {
             (Syntax::Json(options), _) => {
                 let framing = match (self.message, layout) {
@@ -191,7 +190,10 @@ pub(crate) fn read_all<B: RowBuilder>(
         with_lanes!(|lanes| walk.read(lanes, text, layout));
     };
     match input {
-        Input::Chunk(chunk) => read(&mut walk, &chunk.text, &chunk.layout),
+        Input::Chunk(chunk) => {
+            walk.is_utf8 = chunk.is_ascii || simdutf8::basic::from_utf8(&chunk.text).is_ok();
+            read(&mut walk, &chunk.text, &chunk.layout);
+        }
         Input::Messages(messages) => read_messages(&mut walk, columns, messages, &mut read),
     }
     walk.result
@@ -211,6 +213,7 @@ fn read_messages<'a, B: RowBuilder>(
         walk.message = Some(index as u32);
         if let Some(text) = walk.admit(message) {
             let layout = layouts.as_ref().map(|layouts| layouts.choose(&text, &mut walk.result.notices));
+            walk.is_utf8 = simdutf8::basic::from_utf8(&text).is_ok();
             read(walk, &text, layout.unwrap_or(&Layout::Lines));
         }
         if !walk.format.ignore_parse_errors && !walk.result.malformed.is_empty() {

@@ -41,6 +41,26 @@ pub(crate) fn append(out: &mut Vec<u8>, text: &[u8], start: usize, end: usize) {
     }
 }
 
+/// How often `byte` is in the text, and whether all of it is ASCII. One pass costs what either alone does.
+pub(crate) fn survey(text: &[u8], byte: u8) -> (u64, bool) {
+    let (blocks, tail) = text.as_chunks::<BLOCK_BYTES>();
+    let (mut count, mut bits) =
+        (tail.iter().filter(|other| **other == byte).count() as u64, [0; BLOCK_BYTES]);
+    with_lanes!(|_lanes| {
+        for run in blocks.chunks(u8::MAX.into()) {
+            let mut counts = [0_u8; BLOCK_BYTES];
+            for block in run {
+                for index in 0..BLOCK_BYTES {
+                    counts[index] += u8::from(block[index] == byte);
+                    bits[index] |= block[index];
+                }
+            }
+            count += counts.into_iter().map(u64::from).sum::<u64>();
+        }
+    });
+    (count, bits.is_ascii() && tail.is_ascii())
+}
+
 /// One instruction set. A search within a window gives an index, or 32 if it finds nothing.
 pub(crate) trait Lanes: Copy {
     /// Runs `work` in a function that may use these instructions. The searches are fast only when
@@ -310,6 +330,17 @@ mod tests {
             assert!(
                 lanes.starts_alike(&window, &digits, same) && !lanes.starts_alike(&window, &digits, same + 1)
             );
+        }
+    }
+
+    #[test]
+    fn a_survey_counts_past_a_byte_and_sees_every_byte() {
+        let mut text = vec![b'\n'; 300 * BLOCK_BYTES + 5];
+        assert_eq!(survey(&text, b'\n'), (text.len() as u64, true));
+        for at in [0, 256 * BLOCK_BYTES + 63, text.len() - 1] {
+            text[at] = 0x80;
+            assert_eq!(survey(&text, b'\n'), (text.len() as u64 - 1, false));
+            text[at] = b'\n';
         }
     }
 

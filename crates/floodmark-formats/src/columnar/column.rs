@@ -176,12 +176,13 @@ impl<'a> Column<'a> {
 
     /// Checks the last row of a ROW against its fields' NOT NULL.
     pub(super) fn check_not_null(&self, at: usize) -> Parsed<()> {
-        match self.children.iter().find(|field| !field.spec.data_type.nullable && field.last_is_null()) {
-            Some(field) => {
+        self.children.iter().try_for_each(|field| match field.last_is_null() {
+            true if !field.spec.data_type.nullable => {
                 Err(Fault::new(at, format_args!("`{}` is NOT NULL, but has no value", field.spec.path)))
             }
-            None => Ok(()),
-        }
+            false if field.kind == Kind::Row => field.check_not_null(at),
+            _ => Ok(()),
+        })
     }
 
     pub(super) fn report_guesses(&self, keys: &OptionKeys, notices: &mut Vec<String>) {
@@ -279,7 +280,7 @@ impl<'a> Column<'a> {
             seen.clear();
             seen.shrink_to(4 * entries.len() + 32);
             let identity = |entry| {
-                if keys.kind == Kind::Text {
+                if matches!(keys.kind, Kind::Text | Kind::Bytes) {
                     (keys.text(entry), 0, None)
                 } else {
                     (&[][..], keys.slots[entry], keys.decimals.get(entry))

@@ -48,6 +48,7 @@ pub(super) fn read_cell(
 }
 
 /// Adds one cell of each of these records to a column, and gives how many it could.
+#[inline(always)]
 pub(super) fn read_cells(
     block: &CsvBlock<'_>,
     records: Range<usize>,

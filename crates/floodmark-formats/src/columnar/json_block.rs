@@ -16,16 +16,34 @@ use super::{Column, read_columns};
 use crate::json::Scanner;
 use crate::simd::{BLOCK_BYTES, Lanes, WINDOW_BYTES, Window, block_marks};
 
-const MAX_LINES: usize = 128;
+/// So few stay in the first-level cache.
+const MAX_LINES: usize = u64::BITS as usize;
 
 /// Room for a lead, an opening quote and a block of text.
 type View = [u8; WINDOW_BYTES + 1 + BLOCK_BYTES];
 
-/// Where a value is. No value starts at zero, and `end` is zero unless it is a number, or a string with no escapes.
+/// Where a value is. No value starts at zero. A *plain* one is a number, or a string with no escapes, and
+/// its span leaves out the quotes. For any other, `end` is zero.
 #[derive(Clone, Copy, Default)]
 struct Span {
     start: u32,
     end: u32,
+}
+
+/// A value that has been passed over.
+#[derive(Clone, Copy)]
+struct Found {
+    span: Span,
+    /// Where the record goes on.
+    next: u32,
+}
+
+impl Found {
+    #[inline(always)]
+    fn plain(start: u32, len: usize, is_quoted: bool) -> Self {
+        let (next, quote_len) = (start + len as u32, u32::from(is_quoted));
+        Self { span: Span { start: start + quote_len, end: next - quote_len }, next }
+    }
 }
 
 /// A record that has more to read.
@@ -40,7 +58,9 @@ struct Cursor {
 pub(super) struct JsonBlock {
     /// Where each line starts, and where one more would.
     starts: Vec<u32>,
-    is_sound: Vec<bool>,
+    lines: usize,
+    /// A bit for each line.
+    sound_lines: u64,
     /// By column, and one more for the values that are not wanted.
     spans: Vec<[Span; MAX_LINES]>,
     cursors: Vec<Cursor>,
@@ -58,15 +78,15 @@ impl JsonBlock {
         record: &mut Column<'_>,
         conversion: &mut Conversion<'_>,
     ) -> &[u32] {
-        while self.next < self.is_sound.len() && (self.starts[self.next] as usize) < at {
+        while self.next < self.lines && (self.starts[self.next] as usize) < at {
             self.next += 1;
         }
-        if self.next == self.is_sound.len() {
+        if self.next == self.lines {
             self.find_lines(scanner, at);
             self.find_values(scanner, record);
         }
         let first = self.next;
-        let sound = self.is_sound[first..].iter().take_while(|is_sound| **is_sound).count();
+        let sound = (self.sound_lines >> first).trailing_ones() as usize;
         if sound == 0 || self.starts[first] as usize != at {
             return &[];
         }
@@ -103,17 +123,14 @@ impl JsonBlock {
             }
             at += BLOCK_BYTES;
         }
-        self.is_sound.clear();
-        self.is_sound.resize(count.min(MAX_LINES), false);
-        self.next = 0;
+        (self.lines, self.sound_lines, self.next) = (count.min(MAX_LINES), 0, 0);
     }
 
     #[inline(always)]
     fn find_values<L: Lanes>(&mut self, scanner: &Scanner<'_, L>, record: &mut Column<'_>) {
         self.spans.clear();
         self.spans.resize(record.children.len() + 1, [Span::default(); MAX_LINES]);
-        let lines =
-            self.starts.iter().zip(0..self.is_sound.len() as u32).map(|(at, line)| Cursor { line, at: *at });
+        let lines = self.starts.iter().zip(0..self.lines as u32).map(|(at, line)| Cursor { line, at: *at });
         let mut cursors = std::mem::take(&mut self.cursors);
         cursors.extend(lines);
         let mut pass = Pass {
@@ -149,7 +166,8 @@ impl<L: Lanes> Pass<'_, '_, L> {
         if self.previous != START
             && cursors.iter().all(|cursor| text[cursor.at as usize..].starts_with(b"}\n"))
         {
-            return cursors.drain(..).for_each(|cursor| self.block.is_sound[cursor.line as usize] = true);
+            self.block.sound_lines |= cursors.drain(..).fold(0, |lines, cursor| lines | 1 << cursor.line);
+            return;
         }
         let alike = self.run_alike(cursors);
         let mut kept = alike;
@@ -163,8 +181,14 @@ impl<L: Lanes> Pass<'_, '_, L> {
             {
                 let len = lead.len().min(WINDOW_BYTES);
                 let (string, integer) = (string_len(lanes, view, len), integer_len(lanes, view, len));
-                let (value_len, is_plain) = select_unpredictable(view[len] == b'"', string, integer);
-                self.add_value(cursor, lead.column(), at + len, is_plain.then_some(value_len))
+                let (is_quoted, start) = (view[len] == b'"', (at + len) as u32);
+                let (value_len, is_plain) = select_unpredictable(is_quoted, string, integer);
+                let found = if is_plain {
+                    Some(Found::plain(start, value_len, is_quoted))
+                } else {
+                    skip_other(self.scanner, start)
+                };
+                self.add_value(cursor, lead.column(), found)
             } else {
                 self.read_slowly(cursor)
             };
@@ -186,68 +210,58 @@ impl<L: Lanes> Pass<'_, '_, L> {
         }
         let Some(lead) = self.leads.find(lanes, window(first, 0), self.previous) else { return 0 };
         let (len, unwanted) = (lead.len().min(WINDOW_BYTES - 1), self.block.spans.len() - 1);
-        let mut spans = self.block.spans[..unwanted].get_mut(lead.column());
-        let (example, all) = (*window(first, 0), cursors.len());
+        let spans = self.block.spans[..unwanted].get_mut(lead.column());
+        let example = *window(first, 0);
         // Each use is a loop of its own, with nothing left to decide inside it.
         macro_rules! advance {
-            ($alike_len:expr, |$view:ident, $start:ident| $value:expr) => {{
-                let mut rest = cursors.iter_mut();
-                while let Some(cursor) = rest.next() {
-                    let ($start, done) = (cursor.at + len as u32, all - rest.len() - 1);
-                    let Some($view) = view(text, cursor.at as usize) else { return done };
-                    if !lanes.starts_alike(window($view, 0), &example, $alike_len) {
-                        return done;
-                    }
-                    let value = $value;
-                    let Some((end, is_plain)) = value else { return done };
-                    if let Some(spans) = &mut spans {
-                        let slot = &mut spans[cursor.line as usize % MAX_LINES];
-                        if slot.start != 0 {
-                            return done;
-                        }
-                        *slot = Span { start: $start, end: if is_plain { end } else { 0 } };
-                    }
-                    cursor.at = end;
+            ($find:expr) => {
+                match spans {
+                    Some(spans) => advance(text, cursors, len, $find, |line, span| {
+                        std::mem::replace(&mut spans[line as usize % MAX_LINES], span).start == 0
+                    }),
+                    None => advance(text, cursors, len, $find, |_, _| true),
                 }
-                all
-            }};
+            };
         }
         match first[len] {
             _ if lead.len() > len => 0,
-            b'"' => advance!(len + 1, |view, start| match short_string_len(lanes, view, len) {
-                Some(value_len) => Some((start + value_len as u32, true)),
-                None => skip_other(scanner, start),
-            }),
-            b'0'..=b'9' => advance!(len, |view, start| {
-                let digits = lanes.first_non_digit(window(view, len));
-                match view[len] > b'0' && digits > 0 && matches!(view[len + digits], b',' | b'}') {
-                    true => Some((start + digits as u32, true)),
-                    false => skip_other(scanner, start),
+            b'"' => advance!(
+                #[inline(always)]
+                |view, start| match short_string_len(lanes, view, len) {
+                    _ if !lanes.starts_alike(window(view, 0), &example, len + 1) => None,
+                    Some(value_len) => Some(Found::plain(start, value_len, true)),
+                    None => skip_other(scanner, start),
                 }
-            }),
-            _ => advance!(len, |view, start| skip_other(scanner, start)),
+            ),
+            b'0'..=b'9' => advance!(
+                #[inline(always)]
+                |view, start| {
+                    if !lanes.starts_alike(window(view, 0), &example, len) {
+                        return None;
+                    }
+                    let digits = lanes.first_non_digit(window(view, len));
+                    match view[len] > b'0' && digits > 0 && matches!(view[len + digits], b',' | b'}') {
+                        true => Some(Found::plain(start, digits, false)),
+                        false => skip_other(scanner, start),
+                    }
+                }
+            ),
+            _ => advance!(
+                #[inline(always)]
+                |view, start| lanes
+                    .starts_alike(window(view, 0), &example, len)
+                    .then(|| skip_other(scanner, start))?
+            ),
         }
     }
 
     /// Notes where a value is, and gives its end unless the record is not sound.
     #[inline(always)]
-    fn add_value(
-        &mut self,
-        cursor: Cursor,
-        column: usize,
-        start: usize,
-        plain_len: Option<usize>,
-    ) -> Option<usize> {
-        let (end, plain_end) = match plain_len {
-            Some(len) => (start + len, start + len),
-            None => skip_other(self.scanner, start as u32)
-                .map(|(end, is_plain)| (end as usize, if is_plain { end as usize } else { 0 }))?,
-        };
-        let unwanted = self.block.spans.len() - 1;
+    fn add_value(&mut self, cursor: Cursor, column: usize, found: Option<Found>) -> Option<usize> {
+        let (Found { span, next }, unwanted) = (found?, self.block.spans.len() - 1);
         let slot = &mut self.block.spans[column.min(unwanted)][cursor.line as usize % MAX_LINES];
-        let is_repeated = (column < unwanted) & (slot.start != 0);
-        *slot = Span { start: start as u32, end: plain_end as u32 };
-        (!is_repeated).then_some(end)
+        let is_repeated = (column < unwanted) & (std::mem::replace(slot, span).start != 0);
+        (!is_repeated).then_some(next as usize)
     }
 
     fn learn(&mut self, cursor: Cursor) -> Option<Result<Member, usize>> {
@@ -260,7 +274,9 @@ impl<L: Lanes> Pass<'_, '_, L> {
     #[inline(never)]
     fn read_slowly(&mut self, cursor: Cursor) -> Option<usize> {
         match self.learn(cursor)? {
-            Ok(Member { column, value, .. }) => self.add_value(cursor, column, value, None),
+            Ok(Member { column, value, .. }) => {
+                self.add_value(cursor, column, skip_other(self.scanner, value as u32))
+            }
             Err(end) => self.end_record(cursor, end),
         }
     }
@@ -268,9 +284,28 @@ impl<L: Lanes> Pass<'_, '_, L> {
     #[inline(always)]
     fn end_record(&mut self, cursor: Cursor, end: usize) -> Option<usize> {
         let end = if self.scanner.byte(end) == b'\n' { end } else { self.scanner.skip_space(end) };
-        self.block.is_sound[cursor.line as usize] = self.scanner.byte(end) == b'\n';
+        self.block.sound_lines |= u64::from(self.scanner.byte(end) == b'\n') << cursor.line;
         None
     }
+}
+
+/// Moves each cursor past a lead and a value, until `find` or `keep` declines, and gives how many it moved.
+#[inline(always)]
+fn advance(
+    text: &[u8],
+    cursors: &mut [Cursor],
+    lead_len: usize,
+    find: impl Fn(&View, u32) -> Option<Found>,
+    mut keep: impl FnMut(u32, Span) -> bool,
+) -> usize {
+    for (done, cursor) in cursors.iter_mut().enumerate() {
+        let Some(view) = view(text, cursor.at as usize) else { return done };
+        match find(view, cursor.at + lead_len as u32) {
+            Some(found) if keep(cursor.line, found.span) => cursor.at = found.next,
+            _ => return done,
+        }
+    }
+    cursors.len()
 }
 
 #[inline(always)]
@@ -302,23 +337,27 @@ fn short_string_len(lanes: impl Lanes, view: &View, at: usize) -> Option<usize> 
     (view[at + 1 + closing] == b'"').then_some(closing + 2)
 }
 
-/// The end of any value, and whether it is plain all the same.
+/// Passes over any value, which may be plain all the same.
+#[inline(always)]
+fn skip_other<L: Lanes>(scanner: &Scanner<'_, L>, start: u32) -> Option<Found> {
+    Some(match end_of_value(scanner, start as usize)? {
+        (end, true) => Found::plain(start, (end - start) as usize, scanner.byte(start as usize) == b'"'),
+        (next, false) => Found { span: Span { start, end: 0 }, next },
+    })
+}
+
+/// The end of any value, and whether it is plain. That much is returned in registers.
 #[inline(never)]
-fn skip_other<L: Lanes>(scanner: &Scanner<'_, L>, start: u32) -> Option<(u32, bool)> {
-    let (end, is_plain) = scanner
-        .lanes
-        .enter(
-            #[inline(always)]
-            || match scanner.byte(start as usize) {
-                b'"' => scanner
-                    .closing_quote(start as usize)
-                    .map(|(closing, has_escapes)| (closing + 1, !has_escapes)),
-                b'-' | b'0'..=b'9' => scanner.skip_number(start as usize).map(|end| (end, true)),
-                _ => scanner.skip_any(start as usize, 1).map(|end| (end, false)),
-            },
-        )
-        .ok()?;
-    Some((end as u32, is_plain))
+fn end_of_value<L: Lanes>(scanner: &Scanner<'_, L>, start: usize) -> Option<(u32, bool)> {
+    let found = scanner.lanes.enter(
+        #[inline(always)]
+        || match scanner.byte(start) {
+            b'"' => scanner.closing_quote(start).map(|(closing, has_escapes)| (closing + 1, !has_escapes)),
+            b'-' | b'0'..=b'9' => scanner.skip_number(start).map(|end| (end, true)),
+            _ => scanner.skip_any(start, 1).map(|end| (end, false)),
+        },
+    );
+    found.ok().map(|(end, is_plain)| (end as u32, is_plain))
 }
 
 /// The length of the number at `at`, and whether there is one that is only digits.
@@ -339,19 +378,29 @@ fn convert<L: Lanes>(
 ) -> usize {
     let mut done = 0;
     loop {
-        let plain = spans[done..].iter().take_while(|span| span.end != 0).map(|span| {
-            let quote_len = usize::from(scanner.text[span.start as usize] == b'"');
-            (span.start as usize + quote_len, span.end as usize - quote_len)
-        });
+        let plain = spans[done..]
+            .iter()
+            .take_while(|span| span.end != 0)
+            .map(|span| (span.start as usize, span.end as usize));
         done += column.extend_quickly(scanner.text, plain);
         match spans.get(done) {
             None => return done,
             Some(Span { start: 0, .. }) if conversion.format.fails_on_missing_field() => return done,
             Some(Span { start: 0, .. }) => column.push_null(),
-            Some(span) if read_any_value(scanner, span.start as usize, column, conversion, 1).is_err() => {
-                return done;
+            Some(span) => {
+                let lacks_quote = scanner.byte(span.start as usize - 1) == b'"';
+                if read_any_value(
+                    scanner,
+                    span.start as usize - usize::from(lacks_quote),
+                    column,
+                    conversion,
+                    1,
+                )
+                .is_err()
+                {
+                    return done;
+                }
             }
-            Some(_) => {}
         }
         if !conversion.is_clean(column) {
             return done;

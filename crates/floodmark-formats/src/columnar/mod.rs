@@ -119,8 +119,7 @@ impl Decoder for ArrowDecoder {
     fn decode(&self, input: Input<'_>) -> Decoded<Columns> {
         let conversion = Conversion::new(&self.format, self.zone);
         let record = Column::new(&self.record, input.expected_rows(), &conversion);
-        let has_rules =
-            self.debezium.is_some() || self.record.children.iter().any(|column| !column.data_type.nullable);
+        let has_rules = self.debezium.is_some() || self.record.has_not_null_field();
         let builder =
             ArrowBuilder { decoder: self, record, conversion, has_rules, block: JsonBlock::default() };
         let mut decoded = read_all(&self.format, &self.hints, input, builder);
@@ -188,12 +187,18 @@ impl RowBuilder for ArrowBuilder<'_> {
         self.block.read(scanner, at, &mut self.record, &mut self.conversion)
     }
 
+    #[inline(always)]
     fn csv_block(&mut self, block: &CsvBlock<'_>, first: usize) -> usize {
-        let read = |index: usize, column: &mut Column<'_>, records| {
-            let cell = block.layout.cell_of_column[self.decoder.projection[index]];
-            csv::read_cells(block, records, cell, column, &mut self.conversion)
-        };
-        read_columns(&mut self.record, first..block.len, read).end
+        let records = read_columns(
+            &mut self.record,
+            first..block.len,
+            #[inline(always)]
+            |index, column, records| {
+                let cell = block.layout.cell_of_column[self.decoder.projection[index]];
+                csv::read_cells(block, records, cell, column, &mut self.conversion)
+            },
+        );
+        records.end
     }
 
     #[inline(always)]

@@ -38,6 +38,12 @@ pub(super) struct Spec {
 }
 
 impl Spec {
+    /// Whether a ROW, or a ROW within it, has a field that is NOT NULL.
+    pub(super) fn has_not_null_field(&self) -> bool {
+        self.kind == Kind::Row
+            && self.children.iter().any(|field| !field.data_type.nullable || field.has_not_null_field())
+    }
+
     pub(super) fn new(name: &str, path: &str, data_type: &DataType) -> Self {
         let integer =
             |bits: u32| Kind::Integer { min: i64::MIN >> (64 - bits), max: i64::MAX >> (64 - bits) };

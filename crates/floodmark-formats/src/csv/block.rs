@@ -6,7 +6,7 @@ use super::CsvLayout;
 use super::dialect::Dialect;
 use crate::simd::{BLOCK_BYTES, Lanes, block_marks};
 
-const MAX_RECORDS: usize = 128;
+const MAX_RECORDS: usize = 96;
 
 /// Consecutive records that have the expected number of cells, no escapes and no inner line breaks.
 pub(crate) struct CsvBlock<'a> {
@@ -14,18 +14,78 @@ pub(crate) struct CsvBlock<'a> {
     pub(crate) layout: &'a CsvLayout,
     /// For each record, where each cell starts and where one more would.
     starts: Vec<u32>,
+    /// From one record's first start to the next one's.
+    stride: usize,
+    /// The quote, unless no cell has one.
+    quote: Option<u8>,
+    tries_unquoted: bool,
     pub(crate) len: usize,
 }
 
 impl<'a> CsvBlock<'a> {
     pub(super) fn new(text: &'a [u8], layout: &'a CsvLayout) -> Self {
-        Self { text, layout, starts: vec![0; MAX_RECORDS * (layout.cell_count + 1) + BLOCK_BYTES], len: 0 }
+        let starts = vec![0; MAX_RECORDS * (layout.cell_count + 1) + BLOCK_BYTES];
+        Self { text, layout, starts, stride: 1, quote: None, tries_unquoted: true, len: 0 }
     }
 
     /// Takes the records from `at` up to the first that is not ordinary, and gives where they end.
     #[inline(always)]
-    pub(super) fn split(&mut self, lanes: impl Lanes, mut at: usize) -> usize {
+    pub(super) fn split(&mut self, lanes: impl Lanes, at: usize) -> usize {
+        // A failed try is wasted, so the next comes only after a block that it would have taken.
+        if self.tries_unquoted
+            && let Some(end) = self.split_unquoted(lanes, at)
+        {
+            return end;
+        }
+        let end = self.split_each(lanes, at);
+        let quote = self.quote.unwrap_or(b'\r');
+        self.tries_unquoted = self.is_full() && memchr::memchr2(quote, b'\r', &self.text[at..end]).is_none();
+        end
+    }
+
+    /// Takes a full block, if it has no quotes or CRs. Then every delimiter and line feed starts a cell, and
+    /// one pass finds them all.
+    #[inline(always)]
+    fn split_unquoted(&mut self, lanes: impl Lanes, start: usize) -> Option<usize> {
+        let (text, dialect, stride) = (self.text, self.layout.dialect, self.layout.cell_count);
+        if dialect.trim_spaces {
+            return None;
+        }
+        let (quote, escape) = (dialect.quote.unwrap_or(b'\n'), dialect.escape.unwrap_or(b'\n'));
+        let (mut count, mut lines, mut at) = (1, 0, start);
+        self.starts[0] = start as u32;
+        while count <= MAX_RECORDS * stride {
+            let block = text.get(at..)?.first_chunk()?;
+            let breaks = block_marks!(block, |window| lanes.mark_equal(window, b'\n'));
+            let ends = breaks | block_marks!(block, |window| lanes.mark_equal(window, dialect.delimiter));
+            if block_marks!(block, |window| lanes.mark_stops(window, quote, escape)) & !ends != 0 {
+                return None;
+            }
+            write_positions(self.starts[count..].first_chunk_mut()?, at as u32 + 1, ends);
+            (count, lines, at) =
+                (count + ends.count_ones() as usize, lines + breaks.count_ones() as usize, at + BLOCK_BYTES);
+        }
+        let (starts, surplus) = self.starts[..count].split_at(MAX_RECORDS * stride + 1);
+        if lines != MAX_RECORDS + surplus.iter().filter(|&&after| text[after as usize - 1] == b'\n').count() {
+            return None;
+        }
+        // With as many line feeds as records, and one after each, none has too few or too many cells.
+        let mut end = start;
+        for record in 1..=MAX_RECORDS {
+            let start = std::mem::replace(&mut end, starts[record * stride] as usize);
+            let line = text[start..end].strip_suffix(b"\n")?;
+            if dialect.may_be_blank(text[start]) || self.layout.may_be_filler(line) {
+                return None;
+            }
+        }
+        (self.stride, self.quote, self.len) = (stride, None, MAX_RECORDS);
+        Some(end)
+    }
+
+    #[inline(always)]
+    fn split_each(&mut self, lanes: impl Lanes, mut at: usize) -> usize {
         let (text, layout, stride) = (self.text, self.layout, self.layout.cell_count + 1);
+        (self.stride, self.quote) = (stride, layout.dialect.quote);
         for record in 0..MAX_RECORDS {
             self.len = record;
             let start = layout.dialect.skip_blank_lines(text, at);
@@ -61,7 +121,7 @@ impl<'a> CsvBlock<'a> {
     }
 
     pub(crate) fn record_start(&self, record: usize) -> usize {
-        self.starts[record * (self.layout.cell_count + 1)] as usize
+        self.starts[record * self.stride] as usize
     }
 
     /// Where the text of one cell is, in each of these records.
@@ -72,10 +132,11 @@ impl<'a> CsvBlock<'a> {
         records: std::ops::Range<usize>,
         cell: usize,
     ) -> impl Iterator<Item = (usize, usize)> {
-        let (text, stride, quote) = (self.text, self.layout.cell_count + 1, self.layout.dialect.quote);
-        self.starts[records.start * stride..records.end * stride].chunks_exact(stride).map(move |starts| {
-            let (start, end) = (starts[cell] as usize, starts[cell + 1] as usize - 1);
-            let quote_len = usize::from(Some(text[start]) == quote);
+        let (text, starts, stride, quote) = (self.text, &self.starts[cell..], self.stride, self.quote);
+        records.map(move |record| {
+            let bounds = &starts[record * stride..][..2];
+            let (start, end) = (bounds[0] as usize, bounds[1] as usize - 1);
+            let quote_len = usize::from(quote.is_some_and(|quote| text[start] == quote));
             (start + quote_len, end - quote_len)
         })
     }

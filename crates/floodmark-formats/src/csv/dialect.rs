@@ -56,6 +56,12 @@ impl Dialect {
         }
     }
 
+    /// Whether [`Self::skip_blank_lines`] may pass over a line that starts with this byte.
+    #[inline(always)]
+    pub(super) fn may_be_blank(self, first: u8) -> bool {
+        matches!(first, b'\n' | b'\r' | 0xef | 0x1a) | (first == b'#' && self.allow_comments)
+    }
+
     /// Splits the record at `start`, keeping at most `max_cells`, and gives the position of the line
     /// break that ends it. A record with a bad quote ends with the quote's line, so that it cannot
     /// swallow the records after it.

@@ -12,7 +12,7 @@ use unpack::Bytes;
 pub(crate) use unpack::{UTF8_BOM, transcode_message};
 
 use crate::layout::Layout;
-use crate::{ColumnHint, Decoder, Malformed, ReadFormat};
+use crate::{ColumnHint, Decoder, Malformed, ReadFormat, simd};
 
 /// How much of a file its layout is recognised from. It is fixed, so that every run guesses alike.
 const HEAD_BYTES: usize = 16 << 10;
@@ -31,16 +31,19 @@ pub struct TextPosition {
 
 impl TextPosition {
     fn after(self, text: &[u8]) -> Self {
+        self.survey(text).0
+    }
+
+    /// The place after the text, and whether all of it is ASCII.
+    fn survey(self, text: &[u8]) -> (Self, bool) {
         let line_break = if memchr::memchr(b'\n', text).is_some() { b'\n' } else { b'\r' };
         // The CR of a CRLF may end a chunk, and its LF is counted with the next.
         let counted = text.strip_suffix(b"\r").filter(|rest| !rest.contains(&b'\r')).unwrap_or(text);
         let last_line = memchr::memrchr(line_break, counted).map(|at| &text[at + 1..]);
         let characters = |text: &[u8]| text.iter().filter(|byte| **byte & 0xc0 != 0x80).count() as u64;
-        Self {
-            offset: self.offset + text.len() as u64,
-            line: self.line + memchr::memchr_iter(line_break, counted).count() as u64,
-            column: last_line.map_or_else(|| self.column + characters(text), characters),
-        }
+        let (lines, is_ascii) = simd::survey(counted, line_break);
+        let column = last_line.map_or_else(|| self.column + characters(text), characters);
+        (Self { offset: self.offset + text.len() as u64, line: self.line + lines, column }, is_ascii)
     }
 }
 
@@ -48,6 +51,7 @@ impl TextPosition {
 #[derive(Debug)]
 pub struct TextChunk {
     pub(crate) text: Vec<u8>,
+    pub(crate) is_ascii: bool,
     pub(crate) layout: Arc<Layout>,
     pub start: TextPosition,
     /// Where to resume after it.
@@ -187,15 +191,9 @@ impl TextReader {
             self.notices
                 .push("the input ends before its JSON array is closed, so records may be missing".to_owned());
         }
-        let start = self.position;
-        self.position = start.after(&text);
-        Ok(Some(TextChunk {
-            text,
-            layout,
-            start,
-            end: self.position,
-            notices: std::mem::take(&mut self.notices),
-        }))
+        let (start, (end, is_ascii)) = (self.position, self.position.survey(&text));
+        self.position = end;
+        Ok(Some(TextChunk { text, is_ascii, layout, start, end, notices: std::mem::take(&mut self.notices) }))
     }
 
     fn detect_layout(&mut self) -> Result<Arc<Layout>> {

@@ -113,6 +113,33 @@ fn blocks_agree_with_reading_each_record_alone() {
 }
 
 #[test]
+fn one_odd_line_among_unquoted_ones_reads_as_it_does_alone() {
+    let columns = fields([("s", DataType::STRING), ("n", DataType::INT), ("t", DataType::STRING)]);
+    let table = Table::new("csv", &columns, &[("ignore-parse-errors", "true"), ("allow-comments", "true")]);
+    let odd = [
+        "#a,1,b",
+        "\u{feff}a,1,b",
+        "",
+        ",,",
+        "s,n,t",
+        "a,1\nb,2,c,d",
+        "a\nb,2",
+        "\"a\",1,b",
+        "a,1,b\r",
+        "a,x,",
+    ];
+    let mut random = Rng::with_seed(1);
+    for (odd, at) in odd.into_iter().flat_map(|odd| [0, 50, 95, 96].map(|at| (odd, at))) {
+        let mut lines: Vec<_> =
+            (0..220).map(|n| format!("{},{n},é", "a".repeat(random.usize(..9)))).collect();
+        lines[at] = odd.to_owned();
+        let text = format!("s,n,t\n{}\n", lines.join("\n"));
+        let [alone, in_blocks] = [1, 1 << 20].map(|bytes| table.read_stream(text.as_bytes(), bytes).unwrap());
+        assert_eq!(in_blocks, alone, "{odd:?} at {at}");
+    }
+}
+
+#[test]
 fn csv_agrees_with_the_csv_crate() {
     for seed in 0..200 {
         let mut random = Rng::with_seed(seed);

@@ -167,6 +167,20 @@ fn an_array_that_is_never_closed_is_reported() {
 }
 
 #[test]
+fn a_not_null_field_of_a_row_is_checked_unless_the_row_is_null() {
+    let row = DataType::row(fields([("x", DataType::INT.not_null())]));
+    let table = Table::new("json", &fields([("r", row)]), &[]);
+    assert_eq!(table.rows("{}"), [r#"{"r":null}"#]);
+    assert_mentions(&table.error(r#"{"r":{}}"#), &["`r.x` is NOT NULL"]);
+}
+
+#[test]
+fn binary_keys_of_a_map_are_told_apart_by_their_bytes() {
+    let table = Table::new("json", &fields([("m", DataType::map(DataType::BYTES, DataType::INT))]), &[]);
+    assert_eq!(table.rows(r#"{"m":{"YQ==":1,"":2}}"#), [r#"{"m":{"YQ==":1,"":2}}"#]);
+}
+
+#[test]
 fn a_deleted_row_must_have_its_not_null_columns() {
     let table = Table::new("debezium-json", &fields([("id", DataType::INT.not_null())]), &[]);
     assert_mentions(&table.error(r#"{"before":{"id":null},"op":"d"}"#), &["`before.id` is NOT NULL"]);
