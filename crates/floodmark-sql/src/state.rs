@@ -2,6 +2,7 @@
 
 use floodmark_planner::plan::Column;
 use floodmark_runtime::{KeyGroup, Result, error, key_group};
+use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize};
 
 use crate::accumulators::describe_column;
@@ -25,7 +26,37 @@ pub(crate) fn group_of(key: &[u8]) -> KeyGroup {
 /// Appends a value.
 #[inline]
 pub(crate) fn write<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) -> Result<()> {
-    postcard::to_io(value, out).map(drop).map_err(|cause| error!(Internal, "cannot store a state: {cause}"))
+    postcard::serialize_with_flavor(value, Appender(out))
+        .map_err(|cause| error!(Internal, "cannot store a state: {cause}"))
+}
+
+/// Unlike postcard's own outputs, it calls no `memcpy` for each integer.
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl Flavor for Appender<'_> {
+    type Output = ();
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        match *bytes {
+            [a] => self.0.push(a),
+            [a, b] => self.0.extend_from_slice(&[a, b]),
+            [a, b, c] => self.0.extend_from_slice(&[a, b, c]),
+            [a, b, c, d] => self.0.extend_from_slice(&[a, b, c, d]),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
 }
 
 /// Reads a value off the front of `bytes`.

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::arguments::Argument;
-use super::{Accumulator, Step};
+use super::{Accumulator, NO_SLOT, Step};
 use crate::encoding::{EncodedRows, RowDecoder};
 use crate::keys::LOOKAHEAD;
 use crate::{Rows, state};
@@ -25,7 +25,7 @@ pub(super) trait Function: Clone + Send + Sync + 'static {
     type State: Default + Send + Sync + Serialize + DeserializeOwned;
     type Results: Results;
 
-    /// Whether it has a [`prefetch`](Self::prefetch).
+    /// Whether it has a [`prefetch`](Self::prefetch). Otherwise the loops still pay for its bounds checks.
     const PREFETCHES: bool = false;
 
     /// Starts to fetch what adding a value will need outside the state itself.
@@ -146,6 +146,15 @@ impl<F: Function> States<F> {
         self.states.resize_with(slot + 1 + slot.min(1024), Default::default);
     }
 
+    /// The value of each row, and the rows that count if not all do.
+    fn values(&mut self, input: Option<&Rows>) -> Result<(F::Argument, Option<NullBuffer>)> {
+        let Some(rows) = input.filter(|rows| !rows.is_empty()) else { return Ok(Default::default()) };
+        let (arguments, counted) = self.call.evaluate(rows)?;
+        let values = F::Argument::new(&arguments, rows.len())?;
+        self.mean_value_bytes = values.mean_bytes();
+        Ok((values, counted))
+    }
+
     /// Changes a slot's state, and keeps count of the values kept.
     #[inline]
     fn change<T>(&mut self, slot: u32, change: impl FnOnce(&F, &mut F::State) -> T) -> T {
@@ -166,13 +175,7 @@ impl<F: Function> Accumulator for States<F> {
     }
 
     fn run(&mut self, input: Option<&Rows>, steps: &[Step]) -> Result<ArrayRef> {
-        let (mut values, mut counted) = (F::Argument::default(), None);
-        if let Some(rows) = input.filter(|rows| !rows.is_empty()) {
-            let arguments;
-            (arguments, counted) = self.call.evaluate(rows)?;
-            values = F::Argument::new(&arguments, rows.len())?;
-            self.mean_value_bytes = values.mean_bytes();
-        }
+        let (values, counted) = self.values(input)?;
         let counts = |row: u32| counted.as_ref().is_none_or(|counted| counted.is_valid(row as usize));
         let mut results = F::Results::default();
         for (index, &step) in steps.iter().enumerate() {
@@ -212,6 +215,36 @@ impl<F: Function> Accumulator for States<F> {
             }
         }
         results.into_array(&self.call.data_type)
+    }
+
+    fn add_rows(&mut self, rows: &Rows, slots: &[u32], slot_end: usize) -> Result<()> {
+        let (values, counted) = self.values(Some(rows))?;
+        let counted_slots: Option<Vec<_>> = counted.map(|counted| {
+            slots.iter().zip(&counted).map(|(&slot, counts)| if counts { slot } else { NO_SLOT }).collect()
+        });
+        let slots = counted_slots.as_deref().unwrap_or(slots);
+        if slot_end > self.states.len() {
+            self.grow(slot_end);
+        }
+        let (function, states, mut kept_values) = (&self.function, &mut self.states[..], self.kept_values);
+
+        for (row, &slot) in slots.iter().enumerate() {
+            if let Some(&soon) = slots.get(row + 2 * LOOKAHEAD) {
+                prefetch_index(&*states, soon as usize);
+            }
+            if F::PREFETCHES
+                && let Some(state) = slots.get(row + LOOKAHEAD).and_then(|&soon| states.get(soon as usize))
+            {
+                F::prefetch(state, values.get(row + LOOKAHEAD));
+            }
+            if let Some(state) = states.get_mut(slot as usize) {
+                let before = F::kept_values(state);
+                function.add(state, values.get(row), 1);
+                kept_values = kept_values + F::kept_values(state) - before;
+            }
+        }
+        self.kept_values = kept_values;
+        Ok(())
     }
 
     fn prefetch(&self, slots: &[u32]) {

@@ -63,6 +63,9 @@ impl Step {
     }
 }
 
+/// For a row that [`Accumulators::add_rows`] is to pass over.
+pub(crate) const NO_SLOT: u32 = u32::MAX;
+
 /// What an operator will ask of its accumulators, so that they can keep the cheapest state that serves.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Usage {
@@ -94,6 +97,13 @@ trait Accumulator: Send + Sync {
     /// The same aggregate with no rows in any slot.
     fn fresh(&self) -> Box<dyn Accumulator>;
     fn run(&mut self, input: Option<&Rows>, steps: &[Step]) -> Result<ArrayRef>;
+    fn add_rows(&mut self, rows: &Rows, slots: &[u32], _slot_end: usize) -> Result<()> {
+        let steps = (0..)
+            .zip(slots)
+            .filter(|(_, slot)| **slot != NO_SLOT)
+            .map(|(row, &slot)| Step::Add { slot, row });
+        self.run(Some(rows), &steps.collect::<Vec<_>>()).map(drop)
+    }
     /// Starts to fetch the states of these slots, if that is of use.
     fn prefetch(&self, _slots: &[u32]) {}
     fn write_state(&self, slot: u32, out: &mut Vec<u8>) -> Result<()>;
@@ -126,6 +136,11 @@ impl Accumulators {
     /// Only `Add` and `Retract` need an `input`.
     pub(crate) fn run(&mut self, input: Option<&Rows>, steps: &[Step]) -> Result<Vec<ArrayRef>> {
         self.0.iter_mut().map(|accumulator| accumulator.run(input, steps)).collect()
+    }
+
+    /// Adds each row to its slot, which is below `slot_end`. That is quicker than as many steps.
+    pub(crate) fn add_rows(&mut self, rows: &Rows, slots: &[u32], slot_end: usize) -> Result<()> {
+        self.0.iter_mut().try_for_each(|accumulator| accumulator.add_rows(rows, slots, slot_end))
     }
 
     /// Appends the state of a slot.

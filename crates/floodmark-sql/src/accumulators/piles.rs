@@ -17,8 +17,42 @@ use super::integer_set::IntegerSet;
 use crate::encoding::EncodedRows;
 
 /// Integers that may repeat.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub(super) struct Pile(Vec<i64>);
+
+/// A pile's integers, little-endian. Every one passes through this form, for which varints are too slow.
+#[derive(Serialize, Deserialize)]
+enum StoredPile<'a> {
+    Narrow(#[serde(serialize_with = "as_bytes")] &'a [u8]),
+    Wide(#[serde(serialize_with = "as_bytes")] &'a [u8]),
+}
+
+fn as_bytes<S: Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
+}
+
+impl Serialize for Pile {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0.iter().fold(0, |bits, value| bits | value) >> u32::BITS == 0 {
+            let narrow: Vec<_> = self.0.iter().map(|&value| (value as u32).to_le_bytes()).collect();
+            StoredPile::Narrow(narrow.as_flattened()).serialize(serializer)
+        } else {
+            let wide: Vec<_> = self.0.iter().map(|value| value.to_le_bytes()).collect();
+            StoredPile::Wide(wide.as_flattened()).serialize(serializer)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Pile {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(match StoredPile::deserialize(deserializer)? {
+            StoredPile::Narrow(bytes) => {
+                bytes.as_chunks().0.iter().map(|&value| u32::from_le_bytes(value).into()).collect()
+            }
+            StoredPile::Wide(bytes) => bytes.as_chunks().0.iter().copied().map(i64::from_le_bytes).collect(),
+        }))
+    }
+}
 
 impl Pile {
     /// Fewer values are not worth a pass.
@@ -37,12 +71,22 @@ impl Pile {
     #[inline]
     fn make_room(&mut self, values: usize) {
         if self.0.capacity() - self.0.len() < values {
-            if self.0.len() >= Self::LEAST_TO_TIDY {
-                self.drop_repeats();
-            }
-            // Most piles are either tiny or not small at all.
-            self.0.reserve(values + if self.0.is_empty() { 0 } else { self.0.len().max(28) });
+            self.tidy_or_grow(values);
         }
+    }
+
+    #[inline(never)]
+    fn tidy_or_grow(&mut self, values: usize) {
+        // Most piles are either tiny or not small at all.
+        let spare = match self.0.len() {
+            0 => 0,
+            len @ ..Self::LEAST_TO_TIDY => (3 * len).max(28),
+            _ => {
+                self.drop_repeats();
+                self.0.len()
+            }
+        };
+        self.0.reserve(values + spare);
     }
 }
 
@@ -173,6 +217,15 @@ impl Function for CountDistinctValues {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pile_is_stored_whole_however_wide_its_integers() {
+        for values in [vec![], vec![0, u32::MAX.into()], vec![1, 1 << 32], vec![1, -1]] {
+            let mut stored = Vec::new();
+            crate::state::write(&Pile(values.clone()), &mut stored).unwrap();
+            assert_eq!(crate::state::read::<Pile>(&mut stored.as_slice()).unwrap().0, values);
+        }
+    }
 
     #[test]
     fn piles_count_each_value_once_and_stay_small_however_often_it_comes() {

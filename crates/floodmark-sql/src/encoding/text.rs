@@ -44,7 +44,7 @@ impl Column {
             let place = &mut bytes[at..];
             match rest.first_chunk::<STRIDE>() {
                 Some(stride) if len <= STRIDE => place[1..=STRIDE].copy_from_slice(stride),
-                _ => place[1..=len].copy_from_slice(&rest[..len]),
+                _ => copy_long(&rest[..len], &mut place[1..=len]),
             }
             (place[0], place[1 + len]) = (PRESENT, END);
         }
@@ -75,6 +75,12 @@ impl Column {
             *cursor += 1;
         }
     }
+}
+
+/// Inlined, it would be merged with the copy of fixed length beside it, and both would become a call.
+#[inline(never)]
+fn copy_long(from: &[u8], to: &mut [u8]) {
+    to.copy_from_slice(from);
 }
 
 /// A copy that spares the commonest values a call to `memcpy`.

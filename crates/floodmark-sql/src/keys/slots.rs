@@ -33,6 +33,11 @@ impl Slots {
         self.free.push(slot);
     }
 
+    /// All that were handed out are below this.
+    pub(crate) fn end(&self) -> usize {
+        self.next as usize
+    }
+
     /// How many are in use.
     pub(crate) fn len(&self) -> usize {
         (self.next - self.first) as usize - self.free.len()

@@ -14,7 +14,7 @@ use super::Spec;
 use super::cells::Cells;
 use super::slicing::Slicing;
 use crate::Rows;
-use crate::accumulators::{Accumulators, Step};
+use crate::accumulators::{Accumulators, NO_SLOT};
 use crate::encoding::{EncodedRows, encode_key};
 use crate::keys::{LOOKAHEAD, Slots};
 
@@ -39,7 +39,7 @@ pub(super) fn spec(spec: &Arc<Spec>, slicing: Slicing) -> TransformSpec {
             cells: Cells::new(slicing.slice_ms),
             accumulators: spec.accumulators.fresh(),
             slots: Slots::default(),
-            steps: Vec::new(),
+
             trial: FoldTrial::new(TRIAL_PARTIALS, REST_ROWS),
         }))
     })
@@ -65,7 +65,7 @@ struct Fold {
     cells: Cells,
     accumulators: Accumulators,
     slots: Slots,
-    steps: Vec<Step>,
+
     trial: FoldTrial,
 }
 
@@ -77,26 +77,28 @@ impl Transform for Fold {
             return Ok(());
         }
         let times = self.spec.row_time.read(&rows, self.spec.clock, 0)?;
-        let keys = self.cells.key_slots(&encode_key(&rows, &self.spec.keys));
+        // Each row's key slot is replaced by the slot of its accumulators.
+        let mut slots = self.cells.key_slots(&encode_key(&rows, &self.spec.keys));
         let (cells_before, mut others) = (self.cells.len(), Vec::new());
-        self.steps.clear();
+        let (slicing, times) = (self.slicing, &times[..slots.len()]);
+
         for (run, watermark) in output.watermarks() {
             let watermark = self.spec.clock.local_watermark(watermark);
             for row in run {
-                let slice = self.slicing.slice(times[row]);
-                if let Some(&soon) = keys.get(row + LOOKAHEAD) {
+                let slice = slicing.slice(times[row]);
+                if let Some(&soon) = slots.get(row + LOOKAHEAD) {
                     self.cells.prefetch(slice, soon);
                 }
-                if fire_time(slice) > watermark {
-                    let slot = self.cells.slot(slice, keys[row], &mut self.slots);
-                    self.steps.push(Step::Add { slot, row: row as u32 });
+                slots[row] = if fire_time(slice) > watermark {
+                    self.cells.slot(slice, slots[row], &mut self.slots)
                 } else {
                     others.push(row as u32);
-                }
+                    NO_SLOT
+                };
             }
         }
-        self.accumulators.run(Some(&rows), &self.steps)?;
-        self.trial.note(self.steps.len(), self.cells.len() - cells_before);
+        self.accumulators.add_rows(&rows, &slots, self.slots.end())?;
+        self.trial.note(slots.len() - others.len(), self.cells.len() - cells_before);
         self.cells.sweep();
         if !others.is_empty() {
             output.emit(0, rows.take(&others)?, Lineage::Rows(others));

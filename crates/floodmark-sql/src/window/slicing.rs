@@ -20,6 +20,8 @@ pub(super) struct Slicing {
     /// The time from the end of one window to the end of the next.
     step_ms: i64,
     pub(super) slice_ms: i64,
+    /// 2⁶⁴ divided by the length of a slice, so that no row takes a division.
+    slice_reciprocal: u64,
     offset_ms: i64,
     pub(super) is_cumulative: bool,
 }
@@ -35,7 +37,8 @@ impl Shape {
             WindowKind::Session { gap_ms } => return Self::Session { gap_ms },
         };
         let slice_ms = greatest_common_divisor(size_ms, step_ms);
-        Self::Sliced(Slicing { size_ms, step_ms, slice_ms, offset_ms, is_cumulative })
+        let slice_reciprocal = u64::MAX / slice_ms.unsigned_abs();
+        Self::Sliced(Slicing { size_ms, step_ms, slice_ms, slice_reciprocal, offset_ms, is_cumulative })
     }
 
     pub(super) fn max_windows_per_record(self) -> u64 {
@@ -64,7 +67,16 @@ impl Slicing {
     /// The slice that holds a time.
     #[inline]
     pub(super) fn slice(self, time: i64) -> i64 {
-        period_start(time, self.slice_ms, self.offset_ms).saturating_add(self.slice_ms)
+        /// Below this, no sum of two times overflows.
+        const HUGE: i64 = 1 << 61;
+        let since_offset = time.wrapping_sub(self.offset_ms);
+        if (since_offset | time | self.slice_ms).cast_unsigned() >= HUGE.cast_unsigned() {
+            return period_start(time, self.slice_ms, self.offset_ms).saturating_add(self.slice_ms);
+        }
+        // This is the quotient, or one less.
+        let slices = ((since_offset as u128 * u128::from(self.slice_reciprocal)) >> 64) as i64;
+        let end = time - (since_offset - slices * self.slice_ms) + self.slice_ms;
+        if end <= time { end + self.slice_ms } else { end }
     }
 
     /// The first window that ends after `time`.
@@ -102,6 +114,25 @@ mod tests {
     fn windows(kind: WindowKind, time: i64) -> Vec<(i64, i64)> {
         let Shape::Sliced(slicing) = Shape::of(kind) else { return Vec::new() };
         slicing.windows(time).map(|window| (window.start, window.end)).collect()
+    }
+
+    #[test]
+    fn a_slice_is_what_division_gives() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let mut number = || random.i64(..) >> random.u32(..64);
+            let (size_ms, offset_ms, near) = (number().saturating_abs().max(1), number(), number());
+            let Shape::Sliced(slicing) = Shape::of(WindowKind::Tumble { size_ms, offset_ms }) else {
+                panic!()
+            };
+            let start = period_start(near, size_ms, offset_ms);
+            for time in [near, start, start.saturating_sub(1)] {
+                assert_eq!(
+                    slicing.slice(time),
+                    period_start(time, size_ms, offset_ms).saturating_add(size_ms)
+                );
+            }
+        }
     }
 
     #[test]
