@@ -47,6 +47,11 @@ impl<D: Decoder<Batch: Batch>> Source for SocketSource<D> {
         Ok(only_partition(context, format!("{}:{}", self.host, self.port)))
     }
 
+    /// There is one connection, whatever its address.
+    fn identity(&self, _: &str) -> String {
+        String::new()
+    }
+
     fn open(
         &self,
         context: &Context,

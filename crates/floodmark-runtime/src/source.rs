@@ -37,6 +37,11 @@ pub trait Source: Send + Sync + 'static {
         partition.to_owned()
     }
 
+    /// Whether to go on with a checkpoint's partition that has not been found again.
+    fn still_reads(&self, _partition: &str) -> bool {
+        true
+    }
+
     /// How often to look for new partitions.
     fn discovery_interval(&self) -> Option<Duration> {
         None

@@ -56,7 +56,6 @@ pub struct Timestamps {
     pub largest: EpochMillis,
     /// Records older than an earlier one.
     pub out_of_order: u64,
-    pub suspects: u64,
     pub(crate) suspects_in_a_row: u32,
     /// The largest rise of `largest`, after the first record.
     pub largest_jump: Option<Jump>,
@@ -71,7 +70,7 @@ impl Default for Timestamps {
         Self {
             largest: MIN_WATERMARK,
             out_of_order: 0,
-            suspects: 0,
+
             suspects_in_a_row: 0,
             largest_jump: None,
             left_behind: 0,
@@ -158,7 +157,7 @@ impl Marks {
         };
         if is_suspect && seen.suspects_in_a_row + 1 < CONFIRMATIONS {
             seen.suspects_in_a_row += 1;
-            seen.suspects += 1;
+
             self.suspect_rows.push(row);
             self.suspect.get_or_insert(Jump { offset: row as u64, from: seen.largest, to: timestamp });
             return false;
@@ -210,7 +209,7 @@ mod tests {
             Marks::new(MIN_WATERMARK, Timestamps::default(), Some(Duration::from_millis(5)), None);
         assert_eq!(admitted(&mut marks, &[100, 105, 111, 104]), [true, true, false, true]);
         assert_eq!(admitted(&mut marks, &[900; 11]), [[false; 9].as_slice(), &[true; 2]].concat());
-        assert_eq!((marks.timestamps.suspects, marks.timestamps.out_of_order), (10, 1));
+        assert_eq!((marks.suspect_rows.len(), marks.timestamps.out_of_order), (10, 1));
         assert_eq!(marks.jump, Some(Jump { offset: 9, from: 105, to: 900 }));
         assert_eq!(admitted(&mut marks, &[906]), [false]);
     }

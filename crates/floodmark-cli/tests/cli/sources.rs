@@ -5,7 +5,7 @@ use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
-use crate::support::{Finished, Project, assert_contains, json_lines, repository};
+use crate::support::{Finished, Project, assert_contains, eventually, json_lines, repository};
 
 fn project(table: &str, options: &str, query: &str) -> Project {
     Project::new(&format!("CREATE TABLE t {table} WITH ({options});\n{query};"))
@@ -96,6 +96,31 @@ fn a_watched_folder_reads_each_new_file_once_across_restarts() {
     let running = project.start(&arguments);
     running.stdout.wait_for("third");
     assert_eq!(rows(running.stop_with("TERM")), [json!({"s": "third"})]);
+}
+
+#[test]
+fn files_that_appear_together_wait_for_each_other_through_two_windows() {
+    let query = "SELECT SUM(n) AS total FROM TUMBLE((
+            SELECT s % 7 AS k, window_time AS ts, COUNT(*) AS n FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND)
+            GROUP BY s % 7, window_start, window_end, window_time), DESCRIPTOR(ts), INTERVAL '100' SECOND)
+        GROUP BY window_start, window_end";
+    let options =
+        "'connector' = 'filesystem', 'path' = 'in', 'format' = 'csv', 'source.monitor-interval' = '20 ms'";
+    let mut project =
+        project("(s BIGINT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts)", options, query)
+            .with("in/first", "1700000000\n1700000100\n");
+    let running = project.start("run job.sql --output jsonl --workers 4");
+    running.stdout.wait_for("total");
+    let seconds: String = (1_700_000_200..=1_700_000_300).map(|second| format!("{second}\n")).collect();
+    for file in 0..4 {
+        project = project.with(&format!("more/{file}"), &seconds);
+    }
+    std::fs::rename(project.path().join("more"), project.path().join("in/more")).unwrap();
+    eventually(|| (running.stdout.text().lines().count() == 3).then_some(()));
+    let mut totals: Vec<_> =
+        rows(running.stop_with("TERM")).iter().map(|row| row["total"].as_u64()).collect();
+    totals.sort();
+    assert_eq!(totals, [1, 1, 400].map(Some));
 }
 
 const TIMED: &str = "(ts TIMESTAMP(3), WATERMARK FOR ts AS ts)";

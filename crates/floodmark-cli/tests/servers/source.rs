@@ -153,6 +153,23 @@ fn new_partitions_and_topics_are_read_from_their_beginning() {
 }
 
 #[test]
+fn a_topic_that_the_table_no_longer_names_is_not_read_after_a_restore() {
+    let (old, new) = (Topic::new("old", 1), Topic::new("new", 1));
+    old.send_numbers(0, [1]);
+    let project = reading(&old, EARLIEST);
+    let running = project.start(RESUME);
+    running.stdout.wait_for(r#""n":1"#);
+    running.stop_with("TERM").exits(0);
+
+    old.send_numbers(0, [2]);
+    new.send_numbers(0, [3]);
+    let project = project.with("job.sql", reading(&new, &format!("{EARLIEST}, {BOUNDED}")).read("job.sql"));
+    let finished = project.run(RESUME);
+    assert_contains(&finished.stderr, &["no longer reads", &old.name]);
+    assert_eq!(numbers(finished), [3]);
+}
+
+#[test]
 fn offsets_lost_to_retention_are_counted() {
     let topic = Topic::new("retention", 1);
     topic.send_numbers(0, 1..=3);

@@ -64,6 +64,11 @@ impl Source for KafkaSource {
         self.session(context)?.discover(is_first)
     }
 
+    fn still_reads(&self, partition: &str) -> bool {
+        // What is not Kafka's at all is refused when it is opened.
+        TopicPartition::parse(partition).ok().is_none_or(|at| self.settings.subscription.includes(&at.topic))
+    }
+
     fn discovery_interval(&self) -> Option<Duration> {
         self.settings.discovery_interval.filter(|interval| !interval.is_zero() && !self.is_bounded())
     }

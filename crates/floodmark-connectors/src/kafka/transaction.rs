@@ -66,7 +66,7 @@ impl Marker {
 }
 
 pub(super) struct Committer {
-    pub(super) identity: Identity,
+    identity: Identity,
     run: Run,
     admin: Admin,
     /// `None` until the earlier producers are fenced, and after a failure.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use floodmark_time::{EpochMillis, MAX_WATERMARK, MIN_WATERMARK};
 
 use super::edge::{Edge, Sent};
+use super::lanes::Progress;
 use super::mesh::Sender;
 use super::message::{Barrier, Blob, Frontier, Message, WorkerSnapshot};
 use super::partition_clock::{PartitionClock, Whence};
@@ -42,6 +43,8 @@ pub(super) struct Chain<'a> {
     pub(super) steps: Vec<Vec<EpochMillis>>,
     /// For each clock, the watermark of the last frontier that was sent.
     announced: Vec<EpochMillis>,
+    /// The stage's [`Progress::wakings`].
+    pub(super) wakings: u64,
     /// Since the worker last took it.
     pub(super) sent: Sent,
 }
@@ -73,6 +76,7 @@ impl<'a> Chain<'a> {
             activities: vec![Activity::default(); stage.links.len()],
             steps: vec![Vec::new(); stage.clocks.len()],
             announced: vec![MIN_WATERMARK; stage.clocks.len()],
+            wakings: 0,
             sent: Sent::default(),
         })
     }
@@ -227,12 +231,13 @@ impl<'a> Chain<'a> {
             // A tick adds the steps of several partitions.
             self.steps[clock].sort_unstable();
             let steps: Arc<[EpochMillis]> = self.steps[clock].drain(..).collect();
+            let progress = Progress { frontier: *frontier, wakings: self.wakings };
             for (link, instance) in self.stage.links.iter().zip(&mut self.instances) {
                 if let Instance::Edge(edge) = instance
                     && link.clock == clock
                 {
                     self.env
-                        .guarded(link.node, || edge.send(&steps, *frontier, extra_bytes, &mut self.sent))?;
+                        .guarded(link.node, || edge.send(&steps, progress, extra_bytes, &mut self.sent))?;
                 }
             }
             if let Frontier::At(point) = frontier {

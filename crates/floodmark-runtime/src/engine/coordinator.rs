@@ -53,6 +53,7 @@ struct KnownSource<'a> {
     node: usize,
     source: &'a dyn Source,
     names: HashSet<String>,
+    next_index: u32,
     next_discovery: Option<Instant>,
     /// For each worker that is caught up, its highest watermark.
     caught_up: Vec<Option<EpochMillis>>,
@@ -132,6 +133,7 @@ impl<'a> Coordinator<'a> {
             node,
             source,
             names: HashSet::new(),
+            next_index: 0,
             next_discovery: None,
             caught_up: vec![None; self.env.context.workers],
         };
@@ -314,7 +316,7 @@ impl KnownSource<'_> {
     }
 
     /// Takes note of a checkpoint's partitions, under the names that they are found by now.
-    fn recognise(&mut self, env: Environment<'_>, stored: &mut [PartitionSnapshot], found: &[Partition]) {
+    fn recognise(&mut self, env: Environment<'_>, stored: &mut Vec<PartitionSnapshot>, found: &[Partition]) {
         let mut new: HashSet<_> = found.iter().map(|partition| &partition.name).collect();
         let mut missing: Vec<_> =
             stored.iter_mut().filter(|partition| !new.remove(&partition.name)).collect();
@@ -336,6 +338,16 @@ impl KnownSource<'_> {
                 ));
             }
         }
+        self.next_index = stored.iter().map(|partition| partition.index + 1).max().unwrap_or(0);
+        let given_up: Vec<_> =
+            stored.extract_if(.., |partition| !self.source.still_reads(&partition.name)).collect();
+        if let Some(first) = given_up.iter().map(|partition| &partition.name).min() {
+            env.context.monitor.notice(&format!(
+                "{} no longer reads {} of the checkpoint's partitions, such as {first}, and forgets their offsets",
+                env.topology().nodes[self.node].name,
+                given_up.len()
+            ));
+        }
         self.names = stored.iter().map(|partition| partition.name.clone()).collect();
     }
 
@@ -343,11 +355,11 @@ impl KnownSource<'_> {
     fn take_new(&mut self, found: Vec<Partition>, is_new_job: bool) -> Vec<PartitionSnapshot> {
         let mut new = Vec::new();
         for Partition { name, cursor } in found {
-            let index = self.names.len() as u32;
             if self.names.insert(name.clone()) {
+                self.next_index += 1;
                 new.push(PartitionSnapshot {
                     name,
-                    index,
+                    index: self.next_index - 1,
                     cursor: Blob(cursor),
                     next_offset: 0,
                     has_ended: false,

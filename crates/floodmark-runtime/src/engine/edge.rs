@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use floodmark_time::EpochMillis;
 
+use super::lanes::Progress;
 use super::mesh::Sender;
-use super::message::{Blob, Frontier, Message, Payload, Run};
+use super::message::{Blob, Message, Payload, Run};
 use super::shared::Environment;
 use crate::exchange::{AnyExchange, owner};
-use crate::position::{Point, Positions};
+use crate::position::Positions;
 use crate::{AnyBatch, Result, bail};
 
 /// What a message costs even if it has no rows.
@@ -31,7 +32,7 @@ pub(super) struct Edge<'a> {
     pub(super) sender: Sender<Message>,
     /// For each worker, the rows that have not been sent.
     outboxes: Vec<Vec<(AnyBatch, Positions)>>,
-    announced: Frontier,
+    announced: Progress,
 }
 
 impl<'a> Edge<'a> {
@@ -39,7 +40,7 @@ impl<'a> Edge<'a> {
         let (exchanges, is_keyed) = env.topology().exchanges(stage);
         let exchange = exchanges[env.topology().stages[stage].edge_inputs[edge]].as_ref();
         let outboxes = (0..env.context.workers).map(|_| Vec::new()).collect();
-        Self { env, edge, exchange, is_keyed, sender, outboxes, announced: Frontier::At(Point::START) }
+        Self { env, edge, exchange, is_keyed, sender, outboxes, announced: Progress::START }
     }
 
     pub(super) fn push(&mut self, batch: AnyBatch, positions: Positions, is_sorted: bool) -> Result<()> {
@@ -55,11 +56,11 @@ impl<'a> Edge<'a> {
     pub(super) fn send(
         &mut self,
         steps: &Arc<[EpochMillis]>,
-        frontier: Frontier,
+        progress: Progress,
         extra_bytes: usize,
         sent: &mut Sent,
     ) -> Result<()> {
-        let is_news = std::mem::replace(&mut self.announced, frontier) != frontier || !steps.is_empty();
+        let is_news = std::mem::replace(&mut self.announced, progress) != progress || !steps.is_empty();
         let workers = self.outboxes.len();
         let mut messages = Vec::with_capacity(workers);
         for (worker, outbox) in self.outboxes.iter_mut().enumerate() {
@@ -83,7 +84,7 @@ impl<'a> Edge<'a> {
             sent.credit_bytes += credit_bytes;
             sent.network_bytes += if is_local { 0 } else { size_bytes };
             let (sender, edge, steps) = (self.env.context.worker, self.edge, Arc::clone(steps));
-            messages.push((worker, Message { sender, edge, runs, steps, frontier, credit_bytes }));
+            messages.push((worker, Message { sender, edge, runs, steps, progress, credit_bytes }));
         }
         if !messages.is_empty() {
             self.sender.send(messages);

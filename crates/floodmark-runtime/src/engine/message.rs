@@ -6,6 +6,7 @@ use std::sync::Arc;
 use floodmark_time::EpochMillis;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::lanes::Progress;
 use super::snapshot::PartitionSnapshot;
 use crate::AnyBatch;
 use crate::monitor::{Activity, CheckpointReport};
@@ -29,7 +30,7 @@ pub(super) struct Message {
     pub(super) runs: Vec<Run>,
     /// Values that a watermark has taken, ascending.
     pub(super) steps: Arc<[EpochMillis]>,
-    pub(super) frontier: Frontier,
+    pub(super) progress: Progress,
     /// What the sender counts as in flight until the receiver returns it.
     pub(super) credit_bytes: usize,
 }

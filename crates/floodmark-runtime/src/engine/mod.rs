@@ -11,6 +11,7 @@ mod cluster;
 mod coordinator;
 mod decode_pool;
 mod edge;
+mod lanes;
 mod launch;
 mod memory;
 mod mesh;

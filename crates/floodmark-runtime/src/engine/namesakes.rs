@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Topology;
-use super::snapshot::{self, KEYS, NAMESAKES, OPERATOR, section_name};
+use super::snapshot::{self, KEYS, NAMESAKES, OPERATOR, SINK, section_name};
 use crate::Result;
 use crate::checkpoint::{Checkpoint, Section};
 use crate::graph::NodeKind;
@@ -21,9 +21,13 @@ struct Holder {
     /// Without its number.
     name: String,
     numbered_name: String,
+    /// The sources before it.
+    sources: BTreeSet<String>,
     /// A hash of the nodes before it, and of what they and it do.
     origin: u64,
-    /// A hash of the names of the sinks after it.
+    /// The same of the nodes after it.
+    onward: u64,
+    /// A hash of the names of its sinks.
     destination: u64,
 }
 
@@ -34,17 +38,26 @@ fn holders(topology: &Topology) -> Vec<Holder> {
         let inputs: Vec<_> = node.outlets().map(|outlet| (origins[outlet.node], outlet.port)).collect();
         origins.push(hash(&(node.uid_or_name(), &node.meaning, inputs)));
     }
-    let mut sinks = vec![BTreeSet::new(); nodes.len()];
+    let (mut sinks, mut readers) = (vec![BTreeSet::new(); nodes.len()], vec![BTreeSet::new(); nodes.len()]);
     for (index, node) in nodes.iter().enumerate().rev() {
         sinks[index].extend(matches!(node.kind, NodeKind::Sink(_)).then_some(node.uid_or_name()));
-        let own = sinks[index].clone();
-        node.outlets().for_each(|outlet| sinks[outlet.node].extend(&own));
+        let (own, onward) =
+            (sinks[index].clone(), hash(&(node.uid_or_name(), &node.meaning, &readers[index])));
+        for outlet in node.outlets() {
+            sinks[outlet.node].extend(&own);
+            readers[outlet.node].insert(onward);
+        }
     }
     let holder = |(kind, node): (&str, usize)| Holder {
         kind: kind.to_owned(),
         name: nodes[node].state_name().to_owned(),
         numbered_name: topology.state_names[node].clone(),
+        sources: topology.upstream_sources[node]
+            .iter()
+            .map(|&source| topology.state_names[source].clone())
+            .collect(),
         origin: origins[node],
+        onward: hash(&readers[node]),
         destination: hash(&sinks[node]),
     };
     snapshot::nodes_with_state(topology).map(holder).collect()
@@ -68,6 +81,11 @@ pub(super) fn rename_states(topology: &Topology, checkpoint: &mut Checkpoint) ->
             groups.entry((stored.kind.clone(), stored.name.clone())).or_default().stored.push(stored);
         }
     }
+    let present_sources: BTreeSet<_> =
+        topology.sources().map(|(node, _)| &topology.state_names[node]).collect();
+    // The state of a source that is gone may serve the source that replaces it.
+    let all_stored = groups.values_mut().flat_map(|group| &mut group.stored);
+    all_stored.for_each(|stored| stored.sources.retain(|source| present_sources.contains(source)));
     for present in holders(topology) {
         groups.entry((present.kind.clone(), present.name.clone())).or_default().present.push(present);
     }
@@ -110,32 +128,41 @@ impl Namesakes {
     /// Pairs as many as it can. It returns false if it had to go by their order although the job has changed.
     fn pair_up(&mut self) -> bool {
         let marks = |holders: &[Holder]| -> Vec<_> {
-            holders.iter().map(|holder| (holder.origin, holder.destination)).collect()
+            holders.iter().map(|holder| (holder.origin, holder.onward)).collect()
         };
         if marks(&self.stored) == marks(&self.present) {
             self.pair_by(|_| ());
             return true;
         }
-        // State follows its rows rather than its sink.
+        // Where they disagree, state stays with the sink that has its results so far.
         let sizes = [
+            self.pair_by(|holder| (holder.origin, holder.onward)),
+            self.pair_by(|holder| holder.onward),
             self.pair_by(|holder| (holder.origin, holder.destination)),
-            self.pair_by(|holder| holder.origin),
             self.pair_by(|holder| holder.destination),
+            self.pair_by(|holder| holder.origin),
             self.pair_by(|_| ()),
         ];
         sizes.iter().all(|&size| size <= 1)
     }
 
-    /// Pairs, in order, those with a mark that as many stored as present ones have. It returns the most
-    /// that had one mark.
+    /// Pairs, in order, those with a mark that as many stored as present ones have, unless they read
+    /// other sources altogether. It returns the most that had one mark.
     fn pair_by<M: Ord>(&mut self, mark: impl Fn(&Holder) -> M) -> usize {
         let mut most = 0;
         for wanted in self.stored.iter().map(&mark).collect::<BTreeSet<_>>() {
-            let count = |holders: &[Holder]| holders.iter().filter(|holder| mark(holder) == wanted).count();
-            if count(&self.stored) == count(&self.present) {
-                most = most.max(count(&self.stored));
+            let is_marked = |holder: &Holder| mark(holder) == wanted;
+            let [stored, present] = [&self.stored, &self.present]
+                .map(|holders| holders.iter().filter(|holder| is_marked(holder)).collect::<Vec<_>>());
+            let may_inherit = |(stored, present): (&&Holder, &&Holder)| {
+                stored.kind == SINK
+                    || stored.sources.is_empty()
+                    || !stored.sources.is_disjoint(&present.sources)
+            };
+            if stored.len() == present.len() && stored.iter().zip(&present).all(may_inherit) {
+                most = most.max(stored.len());
                 let [stored, present] = [&mut self.stored, &mut self.present].map(|holders| {
-                    holders.extract_if(.., |holder| mark(holder) == wanted).map(|holder| holder.numbered_name)
+                    holders.extract_if(.., |holder| is_marked(holder)).map(|holder| holder.numbered_name)
                 });
                 self.pairs.extend(stored.zip(present));
             }
@@ -148,7 +175,7 @@ impl Namesakes {
 mod tests {
     use super::*;
 
-    /// Each node is two letters, for its origin and its destination.
+    /// Each node is a letter for its origin, one for what comes after it, and the name of its source.
     fn pair_up(stored: &str, present: &str) -> (String, bool) {
         let holders = |nodes: &str| {
             let holder = |node: &str| Holder {
@@ -156,7 +183,9 @@ mod tests {
                 name: String::new(),
                 numbered_name: node.into(),
                 origin: node.as_bytes()[0].into(),
-                destination: node.as_bytes()[1].into(),
+                onward: node.as_bytes()[1].into(),
+                destination: 0,
+                sources: [node[2..].to_owned()].into(),
             };
             nodes.split(' ').map(holder).collect()
         };
@@ -168,12 +197,13 @@ mod tests {
     }
 
     #[test]
-    fn a_state_is_known_by_its_rows_then_by_its_sinks_and_last_by_its_place() {
+    fn a_state_is_known_by_its_readers_then_by_its_rows_and_last_by_its_place() {
         for (stored, present, pairs, is_certain) in [
             ("ax", "by", "ax>by", true),
             ("ax ax", "ax ax", "ax>ax ax>ax", true),
             ("ax by", "by ax", "ax>ax by>by", true),
-            ("ax by", "bx ay", "ax>ay by>bx", true),
+            ("ax by", "bx cy", "ax>bx by>cy", true),
+            ("ax1", "bx2", "", true),
             ("ax by", "dy cx", "ax>cx by>dy", true),
             ("ax", "bx ax", "ax>ax", true),
             ("ax bx", "cx ax", "ax>ax bx>cx", true),

@@ -4,6 +4,7 @@ use floodmark_time::{EpochMillis, MIN_WATERMARK};
 
 use super::chain::{Chain, Feed};
 use super::edge::split_by_owner;
+use super::lanes::Lanes;
 use super::mesh::{Epoch, Receiver, Sender};
 use super::message::{Barrier, Blob, Frontier, Message, Payload, WorkerSnapshot};
 use super::partition_clock::{PartitionClock, Whence};
@@ -85,7 +86,7 @@ impl<'a> OperatorStage<'a> {
             epoch: 0,
             sequencer: Sequencer::new(
                 exchanges,
-                stage.edge_inputs.len() * env.context.workers,
+                Lanes::new(stage.edge_inputs.len(), env.context.workers),
                 stage.is_ordered,
             ),
             body,
@@ -130,7 +131,8 @@ impl<'a> OperatorStage<'a> {
             self.sequencer.add_rows(input, batch, run.positions);
         }
         self.sequencer.add_steps(message.steps);
-        self.sequencer.advance(message.edge * self.env.context.workers + message.sender, message.frontier);
+        self.sequencer.lanes.advance(message.edge, message.sender, message.progress);
+        self.chain.wakings = self.sequencer.lanes.wakings();
         Ok(())
     }
 

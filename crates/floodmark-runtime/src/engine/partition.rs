@@ -69,6 +69,8 @@ pub(super) struct OwnedPartition {
     pub(super) queue: VecDeque<QueuedChunk>,
     pub(super) chunk_bytes: usize,
     pub(super) caught_up_since: Option<EpochMillis>,
+    /// When it was last found to have no records.
+    pub(super) caught_up_at: EpochMillis,
     pub(super) records: u64,
     pub(super) bytes: u64,
     pub(super) watermark_since: EpochMillis,
@@ -102,6 +104,7 @@ impl OwnedPartition {
             queue: VecDeque::new(),
             chunk_bytes: 0,
             caught_up_since: None,
+            caught_up_at: 0,
             records: 0,
             bytes: 0,
             watermark_since: env.context.clock.now(),

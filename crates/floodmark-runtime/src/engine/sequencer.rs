@@ -10,6 +10,7 @@ use std::sync::Arc;
 use floodmark_time::{EpochMillis, MAX_WATERMARK, MIN_WATERMARK};
 use smallvec::SmallVec;
 
+use super::lanes::Lanes;
 use super::message::Frontier;
 use crate::exchange::{AnyExchange, Pick};
 use crate::position::{Point, Positions};
@@ -17,6 +18,9 @@ use crate::{AnyBatch, Event, Result, bail};
 
 /// About the most rows in one release: enough to spread the cost of a call, few enough to stay in the cache.
 const RELEASE_ROWS: usize = 16_384;
+
+/// Where nothing is ordered, no source waits for a slow lane, so its steps would pile up without end.
+const MAX_UNORDERED_STEPS: usize = 1 << 14;
 
 /// Where a run stands in the queue: the position of its next row, and then its arrival.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -59,14 +63,14 @@ type StepList = Reverse<(EpochMillis, usize, u64)>;
 pub(super) struct Sequencer<'a> {
     exchanges: &'a [Arc<dyn AnyExchange>],
     is_ordered: bool,
-    /// One for each edge and sender.
-    lanes: Vec<Frontier>,
-    /// The least of the lanes.
-    frontier: Frontier,
+    pub(super) lanes: Lanes,
     runs: hashbrown::HashMap<u64, HeldRun>,
     queue: BinaryHeap<Reverse<Head>>,
     step_lists: BTreeMap<u64, Arc<[EpochMillis]>>,
     step_queue: BinaryHeap<StepList>,
+    listed_steps: usize,
+    /// The steps up to this were too many to keep, so the watermark follows the frontier that far.
+    unlisted_through: EpochMillis,
     /// Steps that every lane has reached, descending.
     due_steps: Vec<EpochMillis>,
     arrivals: u64,
@@ -77,23 +81,22 @@ pub(super) struct Sequencer<'a> {
 
 impl<'a> Sequencer<'a> {
     /// Unless `is_ordered`, rows wait for nothing, and should be released after each message.
-    pub(super) fn new(exchanges: &'a [Arc<dyn AnyExchange>], lanes: usize, is_ordered: bool) -> Self {
-        let mut sequencer = Self {
+    pub(super) fn new(exchanges: &'a [Arc<dyn AnyExchange>], lanes: Lanes, is_ordered: bool) -> Self {
+        Self {
             exchanges,
             is_ordered,
-            lanes: vec![Frontier::At(Point::START); lanes],
-            frontier: Frontier::End,
+            lanes,
             runs: hashbrown::HashMap::new(),
             queue: BinaryHeap::new(),
             step_lists: BTreeMap::new(),
             step_queue: BinaryHeap::new(),
+            listed_steps: 0,
+            unlisted_through: MIN_WATERMARK,
             due_steps: Vec::new(),
             arrivals: 0,
             step: MIN_WATERMARK,
             held_rows: 0,
-        };
-        sequencer.find_frontier();
-        sequencer
+        }
     }
 
     pub(super) fn add_rows(&mut self, input: usize, batch: AnyBatch, positions: Positions) {
@@ -106,33 +109,23 @@ impl<'a> Sequencer<'a> {
     }
 
     pub(super) fn add_steps(&mut self, steps: Arc<[EpochMillis]>) {
+        if !self.is_ordered && self.listed_steps > MAX_UNORDERED_STEPS {
+            let lasts =
+                std::mem::take(&mut self.step_lists).into_values().filter_map(|list| list.last().copied());
+            self.unlisted_through = lasts.fold(self.unlisted_through, Ord::max);
+            (self.step_queue, self.listed_steps) = Default::default();
+        }
         if let Some(&first) = steps.first() {
+            self.listed_steps += steps.len();
             self.arrivals += 1;
             self.step_queue.push(Reverse((first, 0, self.arrivals)));
             self.step_lists.insert(self.arrivals, steps);
         }
     }
 
-    pub(super) fn advance(&mut self, lane: usize, frontier: Frontier) {
-        self.lanes[lane] = frontier;
-        self.find_frontier();
-    }
-
-    fn find_frontier(&mut self) {
-        let points = self.lanes.iter().filter_map(|lane| match lane {
-            Frontier::At(point) => Some(*point),
-            _ => None,
-        });
-        self.frontier = match points.min() {
-            Some(point) => Frontier::At(point),
-            None if self.lanes.contains(&Frontier::Idle) => Frontier::Idle,
-            None => Frontier::End,
-        };
-    }
-
     /// No sender will send anything before this, as far as anyone need wait for it.
     pub(super) fn bound(&self) -> Point {
-        match self.frontier {
+        match self.lanes.frontier() {
             Frontier::At(point) => point,
             Frontier::Idle | Frontier::End => Point::END,
         }
@@ -146,7 +139,7 @@ impl<'a> Sequencer<'a> {
 
     /// How far the releases so far have come.
     pub(super) fn released(&self) -> Frontier {
-        self.next_point().map_or(self.frontier, |point| Frontier::At(point.min(self.bound())))
+        self.next_point().map_or(self.lanes.frontier(), |point| Frontier::At(point.min(self.bound())))
     }
 
     /// The next events, unless everything has to wait.
@@ -181,10 +174,11 @@ impl<'a> Sequencer<'a> {
             self.due_steps.extend(steps[start..end].iter().rev().take_while(|step| **step > self.step));
             match steps.get(end) {
                 Some(&next) => self.step_queue.push(Reverse((next, end, list))),
-                None => drop(self.step_lists.remove(&list)),
+                None => self.listed_steps -= self.step_lists.remove(&list).map_or(0, |steps| steps.len()),
             }
         }
-        if self.frontier == Frontier::End && self.step < MAX_WATERMARK {
+        self.due_steps.extend(Some(self.unlisted_through.min(bound)).filter(|step| *step > self.step));
+        if self.lanes.frontier() == Frontier::End && self.step < MAX_WATERMARK {
             self.due_steps.push(MAX_WATERMARK);
         }
         if self.due_steps.len() > known {
@@ -282,6 +276,7 @@ impl<'a> Sequencer<'a> {
     /// The steps that have not been released, ascending.
     pub(super) fn held_steps(&self) -> Vec<EpochMillis> {
         let mut steps = self.due_steps.clone();
+        steps.extend(Some(self.unlisted_through).filter(|step| *step > self.step));
         for Reverse((_, start, list)) in &self.step_queue {
             steps.extend(self.step_lists.get(list).map_or(&[][..], |steps| &steps[*start..]));
         }
@@ -311,5 +306,28 @@ fn release_steps(
     while let Some(next) = due.pop_if(|next| *next <= last) {
         *step = next;
         events.push(Event::Watermark(next));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::lanes::Progress;
+
+    #[test]
+    fn unordered_steps_do_not_pile_up_behind_a_lane_that_stands_still() {
+        let mut sequencer = Sequencer::new(&[], Lanes::new(1, 1), false);
+        for first in (0..100_000).step_by(1000) {
+            sequencer.add_steps((first..first + 1000).collect());
+            assert!(sequencer.release().unwrap().is_none());
+            assert!(sequencer.held_steps().len() < 2 * MAX_UNORDERED_STEPS);
+        }
+        for (frontier, step) in
+            [(Frontier::At(Point { watermark: 7, ..Point::START }), 7), (Frontier::Idle, 99_999)]
+        {
+            sequencer.lanes.advance(0, 0, Progress { frontier, wakings: 0 });
+            sequencer.release().unwrap();
+            assert_eq!(sequencer.step, step);
+        }
     }
 }

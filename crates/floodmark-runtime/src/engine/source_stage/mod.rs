@@ -107,6 +107,7 @@ impl<'a> SourceStage<'a> {
             }
         }
         (self.has_started, self.may_grow) = (true, may_grow);
+        self.chain.wakings += 1;
         self.send(0)
     }
 
@@ -141,7 +142,9 @@ impl<'a> SourceStage<'a> {
         for (clock, holders) in self.holders.iter_mut().enumerate() {
             let timeout = partition.clocks[clock].settings.idle_timeout;
             let quiet = partition.caught_up_since.zip(timeout);
-            let is_idle = quiet.is_some_and(|(since, timeout)| now - since >= millis(timeout));
+            // Records may have come since it was last asked.
+            let is_idle =
+                quiet.is_some_and(|(since, timeout)| partition.caught_up_at - since >= millis(timeout));
             partition.has_held_watermark &= !is_idle;
             let new = (!is_idle && !partition.has_ended()).then(|| partition.next_point(clock));
             let old = std::mem::replace(&mut partition.holds[clock], new);

@@ -90,11 +90,17 @@ impl SourceStage<'_> {
         }
         let partition = &mut self.partitions[index];
         partition.state = state;
-        match state {
-            PartitionState::CaughtUp => {
-                _ = partition.caught_up_since.get_or_insert_with(|| self.env.context.clock.now())
-            }
-            _ => partition.caught_up_since = None,
+        if state != PartitionState::CaughtUp {
+            partition.caught_up_since = None;
+            return Ok(Turn::Polling);
+        }
+        let now = self.env.context.clock.now();
+        partition.caught_up_since.get_or_insert(now);
+        if std::mem::replace(&mut partition.caught_up_at, now) != now
+            && self.reads_clock()
+            && self.refile(index, now)
+        {
+            self.send(0)?;
         }
         Ok(Turn::Polling)
     }
