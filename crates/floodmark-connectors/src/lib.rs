@@ -3,7 +3,7 @@
 //! Internal to floodmark, with no stable API. Use the `floodmark` crate.
 
 mod chunks;
-mod committables;
+
 pub mod file_sink;
 mod files;
 #[cfg(feature = "kafka")]

@@ -7,6 +7,7 @@ use crate::checkpoint::CheckpointStore;
 use crate::exchange::KEY_GROUPS;
 use crate::monitor::Observer;
 use crate::options::Options;
+use crate::sink::OrphanRecovery;
 use crate::store::DurableStore;
 use crate::{Clock, Result, SystemClock, bail};
 
@@ -59,6 +60,7 @@ pub struct Settings {
     pub checkpoint_store: Option<Arc<dyn CheckpointStore>>,
     /// Whether to restore even though the checkpoint has state for which the job has no place.
     pub ignore_unclaimed_state: bool,
+    pub orphan_recovery: Option<&'static dyn OrphanRecovery>,
     /// Stops with a checkpoint once a worker has read this many records in this run, to test restores.
     pub stop_after_records: Option<u64>,
     /// How long results may wait on a watermark that stands still before the job says why.
@@ -83,6 +85,7 @@ impl Default for Settings {
             checkpoint_min_pause: Duration::ZERO,
             checkpoint_store: None,
             ignore_unclaimed_state: false,
+            orphan_recovery: None,
             stop_after_records: None,
             explain_after: Duration::from_secs(10),
             #[cfg(feature = "cluster")]
@@ -114,6 +117,11 @@ impl Settings {
         update(&mut self.stop_after_records, options.number("floodmark.stop-after-records")?.map(Some));
         update(&mut self.explain_after, options.duration("floodmark.explain-after")?);
         self.check()
+    }
+
+    /// What commits this without its sink, if anything can.
+    pub(crate) fn recovery_of(&self, committable: &[u8]) -> Option<&'static dyn OrphanRecovery> {
+        self.orphan_recovery.filter(|recovery| recovery.can_recover(committable))
     }
 
     /// Fills in what depends on other settings.

@@ -18,6 +18,11 @@ pub trait Sink: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Whether [`recover`](Self::recover) takes this. A sink of the same name may have had another connector.
+    fn can_recover(&self, _committable: &[u8]) -> bool {
+        false
+    }
+
     /// Opens a writer. A worker has one for each path to the sink; `writer` is unique within the run.
     fn open(&self, context: &Context, run: &Run, writer: usize) -> Result<Box<dyn SinkWriter>>;
 
@@ -30,6 +35,15 @@ pub trait Sink: Send + Sync + 'static {
     fn commit(&self, _checkpoint: u64, _committables: &[Committable]) -> Result<()> {
         Ok(())
     }
+}
+
+/// Commits restored output that says where it goes, and so needs no sink: the job may no longer have its own.
+pub trait OrphanRecovery: Sync {
+    /// Whether it is of the kind that this commits.
+    fn can_recover(&self, committable: &[u8]) -> bool;
+
+    /// Commits whatever of it was not committed. It is called before any sink recovers.
+    fn recover(&self, context: &Context, committable: &[u8]) -> Result<()>;
 }
 
 /// Which run of which job is writing.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use floodmark_connectors::file_sink::OrphanedFiles;
 use floodmark_planner::{Diagnostic, Diagnostics};
 use floodmark_runtime::options::Options;
 use floodmark_runtime::{Order, Result, RuntimeMode, Settings, bail};
@@ -131,6 +132,7 @@ pub(crate) fn read(
     let options = script.options();
     let mut problems = Vec::new();
     let mut settings = Settings::default();
+    settings.orphan_recovery = Some(&OrphanedFiles);
     let is_complete = keep_problem(settings.read(&options).map(Some), &mut problems).is_some();
     let mut duration = |key| keep_problem(options.duration(key), &mut problems);
     let positive = |duration: &Duration| !duration.is_zero();

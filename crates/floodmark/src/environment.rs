@@ -43,6 +43,7 @@ impl Setup {
         vocabulary: Vocabulary,
         window_ends: WindowEnds,
     ) -> Result<PreparedJob> {
+        settings.orphan_recovery = Some(&floodmark_connectors::file_sink::OrphanedFiles);
         settings.clock = self.clock.clone().unwrap_or(settings.clock);
         #[cfg(feature = "cluster")]
         if let Some(cluster) = &self.cluster {

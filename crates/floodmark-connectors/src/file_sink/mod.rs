@@ -11,14 +11,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use floodmark_runtime::sink::{Committable, Run};
+use floodmark_runtime::sink::{Committable, OrphanRecovery, Run};
 use floodmark_runtime::store::create_folder;
 use floodmark_runtime::{Batch, Context, Result, Sink, SinkWriter, io_error};
 use parking_lot::Mutex;
 
 use self::commit::Prepared;
 use self::writer::FileWriter;
-use crate::committables::are_own;
 
 /// How the rows of a batch become the bytes of files.
 pub trait FileFormat: Send + Sync + 'static {
@@ -97,13 +96,15 @@ impl<F: FileFormat> Sink for FileSink<F> {
         create_folder(&self.folder).map_err(|cause| {
             io_error(format_args!("cannot make the folder {}", self.folder.display()), cause)
         })?;
-        if are_own(restored, commit::TAG, context) {
-            for committable in restored {
-                Prepared::decode(committable)?.recover(context, self.success_file.as_deref())?;
-            }
+        for committable in restored {
+            Prepared::decode(committable)?.recover(context, self.success_file.as_deref())?;
         }
         *self.uncleaned.lock() = context.is_checkpointing.then(|| run.clone());
         Ok(())
+    }
+
+    fn can_recover(&self, committable: &[u8]) -> bool {
+        committable.starts_with(commit::TAG)
     }
 
     fn open(&self, context: &Context, run: &Run, writer: usize) -> Result<Box<dyn SinkWriter>> {
@@ -121,6 +122,19 @@ impl<F: FileFormat> Sink for FileSink<F> {
         }
         // Not in `recover`, when another sink of this job may have yet to commit its files in this folder.
         self.uncleaned.lock().take().map_or(Ok(()), |run| commit::remove_abandoned(&self.folder, &run))
+    }
+}
+
+/// Commits the checkpointed files of a sink that the job no longer has, before another clears up its folder.
+pub struct OrphanedFiles;
+
+impl OrphanRecovery for OrphanedFiles {
+    fn can_recover(&self, committable: &[u8]) -> bool {
+        committable.starts_with(commit::TAG)
+    }
+
+    fn recover(&self, context: &Context, committable: &[u8]) -> Result<()> {
+        Prepared::decode(committable)?.recover(context, None)
     }
 }
 

@@ -139,15 +139,6 @@ fn a_hidden_file_that_has_lost_rows_stops_the_recovery() {
 }
 
 #[test]
-fn a_table_that_had_another_connector_still_restores() {
-    let folder = TempDir::new().unwrap();
-    let (sink, mut writer) = start(&folder, RollingPolicy::default(), 2, &[b"kafka1".to_vec()]).unwrap();
-    writer.write(AnyBatch::new(vec![2u32])).unwrap();
-    sink.commit(2, &[writer.prepare_commit(2, true).unwrap().unwrap()]).unwrap();
-    assert_eq!(contents(folder.path()), (vec![2], 0));
-}
-
-#[test]
 fn a_partition_value_cannot_leave_its_folder() {
     let mut name = String::new();
     push_escaped(&mut name, "../a b=é:\n");

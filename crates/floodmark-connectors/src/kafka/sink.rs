@@ -12,7 +12,6 @@ use super::link::Link;
 use super::sender::Sender;
 use super::transaction::{Committer, Identity};
 use super::{Outgoing, Properties, Subscription};
-use crate::committables::are_own;
 
 const MAX_PENDING: &str = "sink.max-pending-size";
 /// With this much waiting for its checkpoint, a writer asks for one, and lets a running commit finish first.
@@ -154,7 +153,7 @@ fn decode(committables: &[Committable]) -> Result<(Option<Identity>, Vec<&[u8]>)
 impl Sink for KafkaSink {
     fn recover(&self, context: &Context, run: &Run, restored: &[Committable]) -> Result<()> {
         let link = self.link(context)?;
-        let (earlier, mut messages) = decode(if are_own(restored, TAG, context) { restored } else { &[] })?;
+        let (earlier, mut messages) = decode(restored)?;
         // The topic, prefix or guarantee has changed, but the checkpoint's output goes where it was meant to.
         if let Some(earlier) = earlier.filter(|earlier| Some(earlier) != self.identity.as_ref()) {
             Committer::new(&link, earlier, run, true)?.commit(run.restored_checkpoint, &messages)?;
@@ -166,6 +165,10 @@ impl Sink for KafkaSink {
             *self.committer.lock() = Some(committer);
         }
         Ok(())
+    }
+
+    fn can_recover(&self, committable: &[u8]) -> bool {
+        committable.starts_with(TAG)
     }
 
     fn open(&self, context: &Context, _run: &Run, _writer: usize) -> Result<Box<dyn SinkWriter>> {

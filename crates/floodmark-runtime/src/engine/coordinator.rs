@@ -9,9 +9,9 @@ use floodmark_time::EpochMillis;
 use parking_lot::Mutex;
 
 use super::message::{Barrier, Blob, Command, Reply, WorkerSnapshot};
-use super::namesakes;
 use super::shared::Environment;
 use super::snapshot::{self, PartitionSnapshot, SINK, SOURCE, SourceSnapshot};
+use super::{namesakes, orphans};
 use crate::checkpoint::{Checkpoint, Section};
 use crate::monitor::CheckpointReport;
 use crate::source::Partition;
@@ -100,6 +100,7 @@ impl<'a> Coordinator<'a> {
             let stored = env.guarded(node, || stored.map(snapshot::decode).transpose())?;
             coordinator.add_source(node, source.as_ref(), stored, restored.is_none())?;
         }
+        restored.map(|checkpoint| orphans::recover(env, checkpoint)).transpose()?;
         let is_endless = topology.sources().any(|(_, source)| !source.is_bounded());
         for (node, sink) in topology.sinks() {
             if is_endless && sink.holds_output() && settings.checkpoint_interval.is_none() {
@@ -110,7 +111,11 @@ impl<'a> Coordinator<'a> {
                 ));
             }
             let committables = snapshot::sections(restored, SINK, &topology.state_names[node]);
-            let committables: Vec<_> = committables.into_iter().map(<[u8]>::to_vec).collect();
+            let committables: Vec<_> = committables
+                .into_iter()
+                .filter(|bytes| sink.can_recover(bytes))
+                .map(<[u8]>::to_vec)
+                .collect();
             env.guarded(node, || sink.recover(env.context, &env.shared.run, &committables))?;
         }
         // Where a source starts may depend on when, so a crash before the first interval must not move it.
@@ -260,7 +265,7 @@ impl<'a> Coordinator<'a> {
             sections.extend(snapshot.sections.into_iter().map(|(name, Blob(bytes))| Section { name, bytes }));
             committables.extend(snapshot.committables);
         }
-        let mut size_bytes = 0;
+        let (mut size_bytes, mut final_checkpoint) = (0, None);
         if let Some(store) = &env.shared.settings.checkpoint_store {
             let section = |kind: &str, node: usize, bytes| Section {
                 name: snapshot::section_name(kind, &topology.state_names[node]),
@@ -273,17 +278,19 @@ impl<'a> Coordinator<'a> {
             sections.push(namesakes::section(topology)?);
             size_bytes = sections.iter().map(|section| section.bytes.len() as u64).sum();
 
-            store.publish(&Checkpoint {
-                id,
-                commits_output: has_output || !committables.is_empty(),
-                sections,
-            })?;
+            let checkpoint =
+                Checkpoint { id, commits_output: has_output || !committables.is_empty(), sections };
+            store.publish(&checkpoint)?;
+            final_checkpoint = round.barrier.is_last.then_some(checkpoint);
         }
         for (node, sink) in topology.sinks() {
             let own: Vec<_> =
                 committables.extract_if(.., |(owner, _)| *owner == node).map(|(_, bytes)| bytes.0).collect();
             env.guarded(node, || sink.commit(id, &own))?;
         }
+        final_checkpoint
+            .map(|checkpoint| orphans::mark_committed(checkpoint, env.shared.settings))
+            .transpose()?;
         let has_finished = sources.iter().all(|source| source.has_ended);
         for (known, source) in self.sources.iter().zip(sources) {
             let partitions = source.partitions.into_iter();

@@ -8,7 +8,7 @@ use super::decode_pool::DecodePool;
 use super::memory::StateMemory;
 use super::mesh::{self, Seat};
 use super::shared::{Environment, Shared};
-use super::{Signals, Topology, namesakes, snapshot, worker};
+use super::{Signals, Topology, namesakes, orphans, snapshot, worker};
 use crate::checkpoint::{Checkpoint, Claim, random_id};
 use crate::error::catching;
 use crate::sink::Run;
@@ -48,6 +48,7 @@ impl Launch<'_> {
                 checkpoint,
                 self.settings.ignore_unclaimed_state,
             )?);
+            notices.extend(orphans::check(self.topology, checkpoint, self.settings)?);
             Ok(notices)
         };
         // A wrong job must not fence off a right one that is running.

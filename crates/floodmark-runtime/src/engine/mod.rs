@@ -18,6 +18,7 @@ mod mesh;
 mod message;
 mod namesakes;
 mod operator_stage;
+mod orphans;
 mod partition;
 mod partition_clock;
 mod sequencer;

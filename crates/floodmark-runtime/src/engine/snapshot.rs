@@ -32,6 +32,8 @@ pub(super) const KEYS: &str = "keys";
 pub(super) const SINK: &str = "sink";
 /// The whole name of the one section that tells [states of the same name](super::namesakes) apart.
 pub(super) const NAMESAKES: &str = "namesakes";
+/// The whole name of an empty section which says that all of the checkpoint's output is committed.
+pub(super) const COMMITTED: &str = "committed";
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct SourceSnapshot {
@@ -159,8 +161,5 @@ pub(super) fn check_fit(
     }
     let given_up = unclaimed.iter().map(|state| format!("giving up {state}"));
     let empty = new.iter().map(|state| format!("the checkpoint lacks {state}, which starts afresh"));
-    let sinks = stored.difference(&wanted).filter(|state| !is_state(state)).map(|(_, name)| {
-        format!("the job no longer writes to {name}; if its last run crashed, the last output there may be uncommitted")
-    });
-    Ok(given_up.chain(empty).chain(sinks).collect())
+    Ok(given_up.chain(empty).collect())
 }

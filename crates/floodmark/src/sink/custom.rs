@@ -194,6 +194,10 @@ impl<S: Sink> floodmark_runtime::Sink for Adapter<S> {
         )
     }
 
+    fn can_recover(&self, _: &[u8]) -> bool {
+        true
+    }
+
     fn open(
         &self,
         _: &Context,

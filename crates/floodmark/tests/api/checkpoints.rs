@@ -170,3 +170,41 @@ fn a_source_and_a_sink_with_uids_keep_their_state_under_new_names() {
     assert_eq!(run("numbers", "ledger"), (3, vec![(1, false, vec![1, 2, 3])]));
     assert_eq!(run("figures", "journal"), (0, vec![(1, true, vec![1, 2, 3])]));
 }
+
+/// Its commits work, or all fail.
+struct Ledger(bool);
+
+impl Sink for Ledger {
+    type Writer = Draft;
+
+    fn create_writer(&self, _: &WriterContext) -> Result<Draft, BoxError> {
+        Ok(Draft(Vec::new()))
+    }
+
+    fn commit(&self, _: Vec<Vec<i64>>, _: &CommitContext) -> Result<(), BoxError> {
+        if self.0 { Ok(()) } else { Err("the ledger is down".into()) }
+    }
+}
+
+#[test]
+fn a_sink_may_be_renamed_only_once_its_output_is_committed_or_given_up() {
+    for (commits, gives_up) in [(true, "false"), (false, "true"), (false, "false")] {
+        let state = tempfile::tempdir().unwrap();
+        let run = |name, sink| {
+            let env = environment(1)
+                .with_checkpoints(state.path())
+                .with_option("execution.state-recovery.ignore-unclaimed-state", gives_up);
+            env.from_data([1, 2, 3]).sink_to(sink).name(name);
+            env.execute().map(drop)
+        };
+        assert_eq!(run("ledger", Ledger(commits)).is_ok(), commits);
+        let renamed = run("journal", Ledger(true));
+        if commits || gives_up == "true" {
+            renamed.unwrap();
+        } else {
+            let error = renamed.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::IncompatibleState);
+            assert!(error.to_string().contains("the last output of ledger"), "{error}");
+        }
+    }
+}

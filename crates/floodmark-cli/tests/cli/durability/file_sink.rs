@@ -76,3 +76,30 @@ fn a_path_that_cannot_be_a_folder_is_named() {
     assert_contains(&project.run("run job.sql").exits(1).stderr, &["cannot make the folder taken"]);
     assert_eq!(project.read("taken"), "mine");
 }
+
+#[test]
+#[cfg(debug_assertions)]
+fn checkpointed_rows_are_committed_after_a_crash_whatever_becomes_of_their_sink() {
+    use crate::support::{Running, floodmark};
+
+    const FILES: &str = "'connector' = 'filesystem', 'path' = 'out', 'format' = 'csv'";
+    const RUN: &str = "run job.sql --checkpoints state --set execution.checkpointing.interval=1h";
+    let script = |name: &str, options: &str| {
+        format!(
+            "CREATE TABLE s (n INT) WITH ('connector' = 'filesystem', 'path' = 'in.csv', 'format' = 'csv');
+             CREATE TABLE {name} (n INT) WITH ({options});
+             INSERT INTO {name} SELECT n FROM s;"
+        )
+    };
+    for changed in [script("renamed", FILES), script("t", "'connector' = 'blackhole'")] {
+        let project = Project::new(&script("t", FILES)).with("in.csv", "1\n2\n");
+        let crashed =
+            Running::start(floodmark(project.path(), RUN).env("FLOODMARK_CRASH_AT", "after-publish:1"));
+        assert_eq!(crashed.finish().signal, Some(libc::SIGABRT));
+        assert!(committed(&project).is_empty());
+
+        let project = project.with("job.sql", changed);
+        assert_contains(&project.run(RUN).exits(0).stderr, &["the sink t is gone", "is committed"]);
+        assert_eq!(committed(&project), [": 1", ": 2"]);
+    }
+}
