@@ -14,7 +14,7 @@ pub fn list_files(path: &Path) -> Result<Vec<String>> {
     let mut listing = Listing::default();
     match (fs::metadata(path), path.to_str().filter(|text| text.contains(['*', '?', '[']))) {
         (Ok(found), _) => listing.add(path.to_owned(), found.is_dir())?,
-        (Err(_), Some(pattern)) => listing.add_matches(pattern)?,
+        (Err(_), Some(pattern)) => listing.add_matches(pattern, matches(pattern)?)?,
         (Err(cause), None) => return Err(cannot_find(path, cause)),
     }
     listing.files.sort_unstable();
@@ -30,13 +30,13 @@ struct Listing {
 }
 
 impl Listing {
-    fn add_matches(&mut self, pattern: &str) -> Result<()> {
-        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let matches = glob::glob_with(pattern, options)
-            .map_err(|cause| error!(Invalid, "the glob '{pattern}': {}", cause.msg))?;
+    fn add_matches(&mut self, pattern: &str, matches: glob::Paths) -> Result<()> {
         for path in matches {
-            let path = path
-                .map_err(|cause| error!(Io, "cannot list '{}': {}", cause.path().display(), cause.error()))?;
+            let path = match path {
+                Ok(path) => path,
+                Err(cause) if is_gone(cause.error()) => continue,
+                Err(cause) => bail!(Io, "cannot list '{}': {}", cause.path().display(), cause.error()),
+            };
             if !is_hidden(&path) || is_hidden(Path::new(pattern)) {
                 self.add_found(path)?;
             }
@@ -52,8 +52,7 @@ impl Listing {
                 "'{}' is a pipe or a device, which is read only if it is named by itself",
                 path.display()
             ),
-            // It was moved away since the folder was listed.
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound && !path.is_symlink() => Ok(()),
+            Err(cause) if is_gone(&cause) && !path.is_symlink() => Ok(()),
             Err(cause) => Err(cannot_find(&path, cause)),
         }
     }
@@ -68,16 +67,31 @@ impl Listing {
             );
             return Ok(());
         }
-        let cannot_list = |cause| io_error(format_args!("cannot list '{}'", path.display()), cause);
-        if !self.folders.insert(path.canonicalize().map_err(cannot_list)?) {
-            return Ok(());
-        }
-        let entries =
-            fs::read_dir(&path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut entries: Vec<_> = entries.map_err(cannot_list)?;
+        let mut entries = match self.unseen_entries(&path) {
+            Ok(entries) => entries,
+            Err(cause) if is_gone(&cause) => return Ok(()),
+            Err(cause) => return Err(io_error(format_args!("cannot list '{}'", path.display()), cause)),
+        };
         entries.sort_unstable();
         entries.into_iter().filter(|entry| !is_hidden(entry)).try_for_each(|entry| self.add_found(entry))
     }
+
+    fn unseen_entries(&mut self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        if !self.folders.insert(folder.canonicalize()?) {
+            return Ok(Vec::new());
+        }
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+    }
+}
+
+fn matches(pattern: &str) -> Result<glob::Paths> {
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    glob::glob_with(pattern, options).map_err(|cause| error!(Invalid, "the glob '{pattern}': {}", cause.msg))
+}
+
+/// Whether what the listing had just found has been moved away or removed.
+fn is_gone(cause: &io::Error) -> bool {
+    cause.kind() == io::ErrorKind::NotFound
 }
 
 fn is_hidden(path: &Path) -> bool {
@@ -103,4 +117,28 @@ fn cannot_find(path: &Path, cause: io::Error) -> Error {
         _ => String::new(),
     };
     error!(Io, "there is no file or folder '{}'{hint}", path.display()).caused_by(cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_that_goes_while_it_is_listed_is_empty() {
+        let root = tempfile::tempdir().unwrap();
+        for name in ["a", "b", "c"] {
+            fs::create_dir(root.path().join(name)).unwrap();
+            fs::write(root.path().join(name).join("1.csv"), "").unwrap();
+        }
+        let pattern = format!("{}/*/*.csv", root.path().display());
+        let mut rest = matches(&pattern).unwrap();
+        // By its first match the glob has seen all three folders, and entered one.
+        rest.next().unwrap().unwrap();
+        fs::remove_dir_all(root.path().join("b")).unwrap();
+
+        let mut listing = Listing::default();
+        listing.add(root.path().join("b"), true).unwrap();
+        listing.add_matches(&pattern, rest).unwrap();
+        assert_eq!(listing.files, [root.path().join("c/1.csv").to_str().unwrap()]);
+    }
 }
