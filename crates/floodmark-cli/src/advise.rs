@@ -23,6 +23,7 @@ pub(crate) fn advise(args: &AdviseArgs) -> Result<(), Failure> {
     let script = ScriptFile::read(&args.script)?;
     let surveys = surveys(&script.text, &script.environment, args.duration.is_none())
         .map_err(|problems| script.failure(problems))?;
+    script.check_outputs(&[("--html", args.html.as_deref())])?;
     let signals = Signals::catch()?;
     let survey = |Survey { graph, mut settings, findings }| -> Result<Recommendation> {
         settings.observers.push(Arc::new(Notices));

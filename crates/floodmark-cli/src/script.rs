@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use floodmark_runtime::{Result, bail, error};
 use floodmark_sql::planner::{Diagnostics, Environment};
-use floodmark_sql::{Compiled, Host, UserAggregates};
+use floodmark_sql::{Compiled, Host, UserAggregates, is_same_file, table_that_reads};
 
 use crate::args::ScriptArgs;
 use crate::{Failure, console};
@@ -14,6 +15,7 @@ use crate::{Failure, console};
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
 pub(crate) struct ScriptFile {
+    path: PathBuf,
     pub(crate) name: String,
     pub(crate) text: String,
     pub(crate) environment: Environment,
@@ -41,6 +43,7 @@ impl ScriptFile {
         })?;
         let text = text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text);
         Ok(Self {
+            path: args.path.clone(),
             name,
             text,
             environment: Environment { overrides: args.set.clone(), ..Environment::default() },
@@ -51,6 +54,29 @@ impl ScriptFile {
     pub(crate) fn set(&mut self, key: &str, value: impl ToString) {
         self.environment.overrides.retain(|(other, _)| other != key);
         self.environment.overrides.push((key.to_owned(), value.to_string()));
+    }
+
+    /// Fails if one of these flags would write to the script, to its input, or to the file of another.
+    pub(crate) fn check_outputs(&self, flags: &[(&str, Option<&Path>)]) -> Result<()> {
+        let mut taken = vec![("is the script".to_owned(), self.path.as_path())];
+        for (flag, path) in flags {
+            // Nothing is overwritten in a terminal, a pipe or /dev/null.
+            let Some(path) = path.filter(|path| path.is_file() || !path.exists()) else { continue };
+            let clash =
+                taken.iter().find(|(_, other)| is_same_file(path, other)).map(|(clash, _)| clash.clone());
+            let reader = || table_that_reads(&self.text, &self.environment, path);
+            if let Some(clash) =
+                clash.or_else(|| reader().map(|table| format!("is input of the table {table}")))
+            {
+                bail!(
+                    Invalid,
+                    "{flag} would write to {}, which {clash}: choose another file",
+                    path.display()
+                );
+            }
+            taken.push((format!("is the file of {flag}"), path));
+        }
+        Ok(())
     }
 
     /// Builds the jobs, and tells the notes about the script.

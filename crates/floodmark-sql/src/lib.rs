@@ -33,6 +33,7 @@ mod window_clock;
 
 pub use accumulators::{UserAggregate, UserAggregates, UserState};
 pub use compile::{Compiled, CompiledJob, CompiledStep, Host, ResultInfo, compile, compile_job};
+pub use floodmark_connectors::is_same_file;
 pub use rows::{RowKind, Rows};
-pub use tables::init;
+pub use tables::{init, table_that_reads};
 pub use {floodmark_expr as expr, floodmark_planner as planner};

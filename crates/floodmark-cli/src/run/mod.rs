@@ -54,6 +54,8 @@ pub(crate) fn run(args: &RunArgs) -> Result<(), Failure> {
     let cluster = cluster(args, &script)?;
     let mut printer = Printer::for_run(args);
     let steps = script.compile(&mut printer)?.steps;
+    script
+        .check_outputs(&[("--dropped", args.dropped.as_deref()), ("--summary", args.summary.as_deref())])?;
     if steps.is_empty() {
         console::say_labelled(
             "note",

@@ -190,3 +190,25 @@ fn a_signal_that_comes_twice_at_once_still_stops_in_order() {
     job.stderr.wait_for("Stopped after");
     job.finish().exits(0);
 }
+
+#[test]
+fn no_flag_writes_to_the_script_its_input_or_the_file_of_another() {
+    let (script, input) = (windowed(FROM_FILES), events([1, 12]));
+    let project = Project::new(&script).with("in/a", &input).with("kept", "mine");
+    std::fs::hard_link(project.path().join("in/a"), project.path().join("link")).unwrap();
+    for (arguments, clash) in [
+        ("run job.sql --dropped in/a", "is input of the table events"),
+        ("run job.sql --dropped kept --summary link", "is input of the table events"),
+        ("run job.sql --dropped in/new", "is input of the table events"),
+        ("run job.sql --summary ./job.sql", "is the script"),
+        ("run job.sql --dropped new --summary in/../new", "is the file of --dropped"),
+        ("advise job.sql --html in/a", "is input of the table events"),
+        ("advise job.sql --html job.sql", "is the script"),
+    ] {
+        assert_contains(&project.run(arguments).exits(2).stderr, &[clash]);
+    }
+    assert_eq!(["job.sql", "in/a", "kept"].map(|name| project.read(name)), [&script, &input, "mine"]);
+    assert!(!project.path().join("new").exists() && !project.path().join("in/new").exists());
+    project.run("run job.sql --dropped /dev/null --summary /dev/null").exits(0);
+    project.run("run job.sql --dropped in/_dropped --summary kept").exits(0);
+}

@@ -1,6 +1,7 @@
 //! The file source: a file, a folder or a glob, with one partition for each file.
 
 mod list;
+mod overlap;
 mod text;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use floodmark_formats::Decoder;
 use floodmark_runtime::source::{Partition, PartitionReader, Waker};
 use floodmark_runtime::{Batch, Context, Result, Source, bail};
 pub use list::list_files;
+pub use overlap::{is_read_by_source, is_same_file};
 pub use text::TextFile;
 
 type Open = dyn Fn(&Context, &Partition) -> Result<Box<dyn PartitionReader>> + Send + Sync;

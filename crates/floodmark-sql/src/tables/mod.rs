@@ -8,6 +8,7 @@ mod decoding;
 mod file_sink;
 mod file_source;
 mod init;
+mod inputs;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod parquet_file;
@@ -21,6 +22,7 @@ use floodmark_planner::plan::Table;
 use floodmark_runtime::options::{Options, closest};
 use floodmark_runtime::{Error, Result, Sink, Source, error};
 pub use init::init;
+pub use inputs::table_that_reads;
 
 const SOURCES: [&str; 6] = ["filesystem", "kafka", "upsert-kafka", "socket", "stdin", "datagen"];
 const SINKS: [&str; 5] = ["filesystem", "kafka", "upsert-kafka", "print", "blackhole"];
