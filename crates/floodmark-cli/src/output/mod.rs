@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use floodmark_runtime::options::Options;
 use floodmark_runtime::{Graph, Result, Sink, Stream};
-use floodmark_sql::planner::plan::{Node, Plan};
+use floodmark_sql::planner::Output;
+use floodmark_sql::planner::plan::{Node, Plan, Table};
 use floodmark_sql::{Host, ResultInfo};
 
 use self::lines::LineSink;
@@ -27,8 +28,8 @@ struct Target {
 }
 
 impl Target {
-    fn of(info: &ResultInfo) -> Result<Self> {
-        let Some(table) = &info.print_table else { return Ok(Self { caption: None, to_stderr: false }) };
+    fn of(print_table: Option<&Table>) -> Result<Self> {
+        let Some(table) = print_table else { return Ok(Self { caption: None, to_stderr: false }) };
         let options: Options = table.options.iter().collect();
         let caption = Some(options.get("print-identifier").unwrap_or(&table.name).to_owned());
         let to_stderr = options.flag("standard-error")?.unwrap_or(false);
@@ -54,7 +55,7 @@ pub(crate) struct Printer {
     format: ResultFormat,
     keeps_dropped_rows: bool,
     is_tracing: bool,
-    uses_stdout: bool,
+
     last_header: Arc<LastHeader>,
     materialized: Vec<Arc<MaterializedTable>>,
 }
@@ -75,11 +76,6 @@ impl Printer {
         console::can_redraw() && !self.is_tracing && !is_typed_into
     }
 
-    /// Whether results are printed that nobody reads any more.
-    pub(crate) fn has_lost_its_reader(&self) -> bool {
-        self.uses_stdout && console::stdout_is_closed()
-    }
-
     /// The updating results as they stand, in at most this many lines.
     pub(crate) fn live_lines(&self, most: usize) -> Vec<String> {
         let running: Vec<_> = self.materialized.iter().filter(|table| table.is_open()).collect();
@@ -92,6 +88,14 @@ impl Printer {
     }
 }
 
+/// The table that a statement writes, unless its rows go to standard output.
+pub(crate) fn sink_besides_stdout(output: &Output) -> Option<&Table> {
+    output.sink.as_deref().filter(|table| {
+        let prints = table.options.get("connector").is_some_and(|name| name == "print");
+        !prints || Target::of(Some(table)).is_ok_and(|target| target.to_stderr)
+    })
+}
+
 fn reads_stdin(plan: &Plan) -> bool {
     match &plan.node {
         Node::Scan { table, .. } => table.options.get("connector").is_some_and(|name| name == "stdin"),
@@ -101,8 +105,7 @@ fn reads_stdin(plan: &Plan) -> bool {
 
 impl Host for Printer {
     fn results(&mut self, graph: &mut Graph, stream: Stream, info: ResultInfo) -> Result<()> {
-        let target = Target::of(&info)?;
-        self.uses_stdout |= !target.to_stderr;
+        let target = Target::of(info.print_table.as_deref())?;
         let last_header = Arc::clone(&self.last_header);
         let sink: Arc<dyn Sink> = match self.format {
             ResultFormat::Jsonl => Arc::new(LineSink::jsonl(target, &info)),

@@ -13,7 +13,7 @@ use floodmark_runtime::checkpoint::CheckpointStore;
 use floodmark_runtime::explain::{DroppedFile, Totals, Tracer, Vocabulary, supervise};
 use floodmark_runtime::monitor::Report;
 use floodmark_runtime::store::DurableStore;
-use floodmark_runtime::{Cluster, ErrorKind, Job, Outcome, Result};
+use floodmark_runtime::{Cluster, ErrorKind, Job, Outcome, Result, bail};
 use floodmark_sql::advise::window_ends;
 use floodmark_sql::{CompiledJob, CompiledStep, planner};
 use floodmark_ui::dashboard::Dashboard;
@@ -23,7 +23,7 @@ use self::summary::SummaryFile;
 use self::watcher::Watcher;
 use crate::args::RunArgs;
 use crate::console::Notices;
-use crate::output::Printer;
+use crate::output::{Printer, sink_besides_stdout};
 use crate::script::ScriptFile;
 use crate::signals::Signals;
 use crate::{Failure, console};
@@ -133,18 +133,35 @@ fn store_of_later_job(
     DurableStore::from_options(&relocated.collect())
 }
 
+fn first_sink_besides_stdout(step: &CompiledStep) -> Option<String> {
+    let CompiledStep::Job(compiled) = step else { return None };
+    compiled.job.outputs.iter().find_map(sink_besides_stdout).map(|table| table.name.clone())
+}
+
 impl Run<'_> {
     fn steps(&self, steps: Vec<CompiledStep>, reports: &mut Vec<Report>) -> Result<Outcome> {
-        for step in steps {
+        let sinks: Vec<_> = steps.iter().map(first_sink_besides_stdout).collect();
+        for (index, step) in steps.into_iter().enumerate() {
             if self.signals.is_interrupted() || self.signals.wants_drain() {
                 return Ok(Outcome::Stopped);
             }
-            match step {
-                CompiledStep::Text(text) => console::print_text(&text)?,
-                CompiledStep::Job(job) => match self.job(*job, reports)? {
-                    Outcome::Finished => {}
-                    early => return Ok(early),
-                },
+            let outcome = match step {
+                CompiledStep::Text(text) => console::print_text(&text).map(|()| Outcome::Finished),
+                CompiledStep::Job(job) => self.job(*job, reports),
+            };
+            match (outcome, sinks[index..].iter().flatten().next()) {
+                (Ok(Outcome::Finished), _) => {}
+                (Err(error), Some(sink)) if error.kind() == ErrorKind::OutputClosed => {
+                    // A step that only prints costs the later ones nothing, but one node cannot leave it alone.
+                    if sinks[index].is_some() || self.cluster.is_some() {
+                        bail!(
+                            Io,
+                            "standard output was closed before {sink} was written in full: read the output to its \
+                             end, or redirect it to a file"
+                        );
+                    }
+                }
+                (early, _) => return early,
             }
         }
         Ok(Outcome::Finished)

@@ -9,6 +9,7 @@ use floodmark_ui::dashboard::JobPage;
 
 use super::{Progress, Run};
 use crate::console;
+use crate::output::sink_besides_stdout;
 
 /// A stop that takes longer than this is remarked on.
 const QUICK_STOP: Duration = Duration::from_secs(2);
@@ -17,6 +18,7 @@ pub(super) struct Watcher<'a> {
     run: &'a Run<'a>,
     page: Option<JobPage>,
     draws: bool,
+    uses_stdout: bool,
     progress: Progress,
     is_ending: bool,
     /// When to say that the job is still stopping.
@@ -29,6 +31,7 @@ impl<'a> Watcher<'a> {
             run,
             page,
             draws: job.outputs.iter().all(|output| run.printer.can_draw(&output.plan)),
+            uses_stdout: job.outputs.iter().any(|output| sink_besides_stdout(output).is_none()),
             progress: Progress::new(),
             is_ending: false,
             remark_at: None,
@@ -58,7 +61,7 @@ impl Supervisor for Watcher<'_> {
 
     fn review(&mut self, review: &Review<'_>) -> Result<()> {
         let report = review.report;
-        if !report.has_ended && self.run.printer.has_lost_its_reader() {
+        if !report.has_ended && self.uses_stdout && console::stdout_is_closed() {
             bail!(OutputClosed, "standard output is closed");
         }
         review.news().for_each(|text| console::say_labelled("warning", text));

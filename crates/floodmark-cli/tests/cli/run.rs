@@ -212,3 +212,31 @@ fn no_flag_writes_to_the_script_its_input_or_the_file_of_another() {
     project.run("run job.sql --dropped /dev/null --summary /dev/null").exits(0);
     project.run("run job.sql --dropped in/_dropped --summary kept").exits(0);
 }
+
+#[test]
+fn a_closed_pipe_never_silently_costs_another_sink_its_rows() {
+    let tables = "CREATE TABLE endless (n INT) WITH ('connector' = 'datagen');
+        CREATE TABLE slow (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '10', 'number-of-rows' = '8');
+        CREATE TABLE shown (n INT) WITH ('connector' = 'print');
+        CREATE TABLE kept (n INT) WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv');";
+    let in_turn = "SELECT * FROM endless; INSERT INTO kept SELECT * FROM slow;";
+    let together = "EXECUTE STATEMENT SET BEGIN
+        INSERT INTO shown SELECT * FROM endless; INSERT INTO kept SELECT * FROM slow; END;";
+    for (statements, code, said) in
+        [(in_turn, 0, "slow: 8 read"), (together, 1, "closed before kept was written")]
+    {
+        let project = Project::new(&format!("{tables}{statements}"));
+        let mut command = floodmark(project.path(), "run job.sql");
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        drop(child.stdout.take());
+        let run = child.wait_with_output().unwrap();
+        assert_contains(&String::from_utf8_lossy(&run.stderr), &[said]);
+        assert_eq!(run.status.code(), Some(code));
+        if code == 0 {
+            let files = std::fs::read_dir(project.path().join("out")).unwrap();
+            let text: String =
+                files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+            assert_eq!(text.lines().count(), 8);
+        }
+    }
+}
