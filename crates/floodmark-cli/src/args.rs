@@ -27,7 +27,7 @@ Examples:
   floodmark run job.sql --checkpoints s3://jobs/clicks --cluster a:7400,b:7400 --node 0
 
 SIGINT or SIGTERM takes a last checkpoint and stops, without firing open windows.
-SIGUSR1 drains: it fires them all, then stops.";
+SIGUSR1 drains: it fires them all, and ends the job for good.";
 
 const ADVISE_EXAMPLES: &str = "\
 Examples:
@@ -114,7 +114,7 @@ pub(crate) struct RunArgs {
     /// Keep checkpoints in a folder or at s3://BUCKET/PREFIX; a rerun resumes from them
     #[arg(long, value_name = "DIR|URL", value_hint = ValueHint::DirPath)]
     pub(crate) checkpoints: Option<String>,
-    /// On SIGINT or SIGTERM, fire all open windows before stopping
+    /// On SIGINT or SIGTERM, fire all open windows and end the job for good
     #[arg(long)]
     pub(crate) drain: bool,
     /// Run on these machines, each HOST:PORT; all need the same FLOODMARK_CLUSTER_SECRET

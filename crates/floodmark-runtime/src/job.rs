@@ -19,8 +19,10 @@ pub struct Job {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Outcome {
-    /// Its input ended, or it was drained, and every window has fired.
+    /// Its input ended, and every window has fired.
     Finished,
+    /// Its input was ended for good where it stood, and every window has fired.
+    Drained,
     /// It was stopped, and its open windows are in the last checkpoint, if it stores any.
     Stopped,
     /// It was cancelled, with no last commit.

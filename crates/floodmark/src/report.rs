@@ -158,7 +158,7 @@ impl JobReport {
         Self {
             status: match outcome {
                 None => JobStatus::Running,
-                Some(Outcome::Finished) => JobStatus::Finished,
+                Some(Outcome::Finished | Outcome::Drained) => JobStatus::Finished,
                 Some(Outcome::Stopped) => JobStatus::Stopped,
                 Some(_) => JobStatus::Cancelled,
             },

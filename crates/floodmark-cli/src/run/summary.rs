@@ -17,6 +17,7 @@ pub(super) fn tell(totals: &Totals, outcome: Option<Outcome>, dropped_file: Opti
         totals.restored_checkpoint.map(|id| format!(", going on from checkpoint {id}")).unwrap_or_default();
     let mut lines = vec![match outcome {
         Some(Outcome::Finished) => format!("Wrote {written} in {elapsed}{resumed}."),
+        Some(Outcome::Drained) => format!("Drained after {elapsed} and {written}{resumed}."),
         Some(_) => format!("Stopped after {elapsed} and {written}{resumed}."),
         None => format!("Failed after {elapsed} and {written}{resumed}."),
     }];
@@ -27,7 +28,11 @@ pub(super) fn tell(totals: &Totals, outcome: Option<Outcome>, dropped_file: Opti
         (Some(Outcome::Stopped), Some(id)) => {
             lines.push(format!("The same command goes on from checkpoint {id}."))
         }
-        (Some(Outcome::Stopped), None) if has_waiting_results => {
+        (Some(Outcome::Drained), Some(_)) => lines.push(
+"A drain ends the job for good: this checkpoint location is finished, and a rerun on it reads nothing \
+             more. To start again, use another."
+.into()),
+(Some(Outcome::Stopped), None) if has_waiting_results => {
             lines.push(
                 "Some results still waited for the watermark. --drain fires them; --checkpoints keeps them \
                  for the next run."
@@ -63,6 +68,7 @@ impl SummaryFile {
     pub(super) fn write(mut self, totals: &Totals, outcome: &Result<Outcome>) -> Result<()> {
         let (status, error) = match outcome {
             Ok(Outcome::Finished) => ("finished", None),
+            Ok(Outcome::Drained) => ("drained", None),
             Err(error) if error.kind() != ErrorKind::OutputClosed => ("failed", Some(error.to_string())),
             _ => ("stopped", None),
         };

@@ -173,6 +173,7 @@ fn the_others_wait_for_a_lost_node_and_go_on_with_it() {
     first.stdout.wait_for("confidential");
     let runs = [second.stop_with("TERM"), first.finish()].map(|run| run.exits(0));
     assert_eq!(runs.iter().filter(|run| run.stdout.contains("next")).count(), 1);
+    runs.iter().for_each(|run| assert_contains(&run.stderr, &["Drained after"]));
 }
 
 #[test]

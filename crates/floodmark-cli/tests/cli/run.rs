@@ -240,3 +240,18 @@ fn a_closed_pipe_never_silently_costs_another_sink_its_rows() {
         }
     }
 }
+
+#[test]
+fn a_drain_says_that_it_has_ended_the_job_for_good() {
+    let script = windowed(&format!("{FROM_FILES}, 'source.monitor-interval' = '20 ms'"));
+    let project = Project::new(&script).with("in/a", events([1, 12]));
+    let command = "run job.sql --drain --checkpoints state --summary summary.json";
+    let job = project.start(command);
+    job.stdout.wait_for("10:00:00");
+    assert_contains(&job.stop_with("TERM").exits(0).stderr, &["Drained after", "location is finished"]);
+    assert_eq!(project.json("summary.json")["status"], "drained");
+
+    let project = project.with("in/b", events([25]));
+    assert_contains(&project.run(command).exits(0).stderr, &["had ended by the checkpoint"]);
+    assert_eq!(project.json("summary.json")["written"], 0);
+}

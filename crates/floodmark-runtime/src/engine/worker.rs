@@ -39,6 +39,7 @@ struct Worker<'a> {
     has_seen_last_barrier: bool,
     has_reported_end: bool,
     has_asked_to_drain: bool,
+    is_drained: bool,
     in_flight_bytes: usize,
     /// What each worker has sent that has been processed here, and that it has not been told of.
     credits: Vec<usize>,
@@ -100,6 +101,7 @@ impl<'a> Worker<'a> {
             has_seen_last_barrier: false,
             has_reported_end: false,
             has_asked_to_drain: false,
+            is_drained: false,
             in_flight_bytes: 0,
             credits: vec![0; env.context.workers],
             network_bytes: 0,
@@ -208,7 +210,10 @@ impl<'a> Worker<'a> {
                 self.report(false);
             }
             Command::FollowClock { stage, from } => self.sources[stage].follow_clock(from),
-            Command::Drain => self.sources.iter_mut().try_for_each(SourceStage::drain)?,
+            Command::Drain => {
+                self.is_drained = true;
+                self.sources.iter_mut().try_for_each(SourceStage::drain)?;
+            }
             Command::Barrier(barrier) => {
                 let mut snapshot = WorkerSnapshot::default();
                 self.sources.iter_mut().try_for_each(|stage| stage.end_epoch(barrier, &mut snapshot))?;
@@ -224,7 +229,8 @@ impl<'a> Worker<'a> {
             }
             Command::Completed(_) => {}
             Command::Exit { has_finished } => {
-                self.outcome = Some(if has_finished { Outcome::Finished } else { Outcome::Stopped });
+                let end = if self.is_drained { Outcome::Drained } else { Outcome::Finished };
+                self.outcome = Some(if has_finished { end } else { Outcome::Stopped });
             }
         }
         Ok(())

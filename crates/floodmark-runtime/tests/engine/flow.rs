@@ -92,7 +92,7 @@ fn written(report: &Report) -> u64 {
 fn a_stop_fires_no_open_window_and_a_drain_fires_all() {
     for (how, expected) in [
         (Control::stop as fn(&Control), (Outcome::Stopped, vec![1])),
-        (Control::drain, (Outcome::Finished, vec![1, 15])),
+        (Control::drain, (Outcome::Drained, vec![1, 15])),
         (Control::cancel, (Outcome::Cancelled, vec![1])),
     ] {
         let live = Live::start(&[at([1, 15])], WatermarkSettings::default(), settings(|_| {}));

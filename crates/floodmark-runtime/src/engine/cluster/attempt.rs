@@ -71,7 +71,9 @@ impl<'a> Attempt<'a> {
             self.is_over.store(true, Ordering::SeqCst);
             match &result {
                 // The peers must get all that the workers have sent before the links close.
-                Ok(Outcome::Finished | Outcome::Stopped) if network.is_some() => drop(network.take()),
+                Ok(Outcome::Finished | Outcome::Drained | Outcome::Stopped) if network.is_some() => {
+                    drop(network.take())
+                }
                 Ok(_) => {}
                 Err(error) => self.tell_failure(error),
             }
