@@ -11,5 +11,5 @@ pub mod kafka;
 mod streams;
 
 pub use chunks::{read_cursor, write_cursor};
-pub use files::{FileSource, TextFile, is_read_by_source, is_same_file, list_files};
+pub use files::{FileSource, is_read_by_source, is_same_file, list_files, read_text};
 pub use streams::{SocketSource, StdinSource};

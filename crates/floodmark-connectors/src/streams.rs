@@ -1,5 +1,7 @@
-//! Sources of one partition that cannot be read twice: a socket, and standard input.
+//! Sources of one partition that cannot be read twice: a socket, and standard input. A named pipe is read
+//! in the same way.
 
+use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::net::{Shutdown, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
@@ -67,7 +69,7 @@ impl<D: Decoder<Batch: Batch>> Source for SocketSource<D> {
                 )
                 .caused_by(cause)
             })?;
-        StreamReader::start(context, partition, self.decoder.clone(), socket, Some(closer), waker)
+        StreamReader::start(context, partition, self.decoder.clone(), || Ok(socket), Some(closer), waker)
     }
 }
 
@@ -96,17 +98,34 @@ impl<D: Decoder<Batch: Batch>> Source for StdinSource<D> {
         partition: &Partition,
         waker: Waker,
     ) -> Result<Box<dyn PartitionReader>> {
-        StreamReader::start(context, partition, self.0.clone(), io::stdin(), None, waker)
+        StreamReader::start(context, partition, self.0.clone(), || Ok(io::stdin()), None, waker)
     }
 }
 
+/// Reads the pipe or device that a partition names.
+pub(crate) fn read_pipe<D: Decoder<Batch: Batch>>(
+    context: &Context,
+    partition: &Partition,
+    decoder: Arc<D>,
+    waker: Waker,
+) -> Result<Box<dyn PartitionReader>> {
+    warn_of_loss(context, &partition.name);
+    let path = partition.name.clone();
+    let open = || File::open(path).map_err(|cause| io_error("cannot open", cause));
+    StreamReader::start(context, partition, decoder, open, None, waker)
+}
+
 fn only_partition(context: &Context, name: String) -> Vec<Partition> {
+    warn_of_loss(context, &name);
+    vec![Partition { name, cursor: Vec::new() }]
+}
+
+fn warn_of_loss(context: &Context, name: &str) {
     if context.is_checkpointing {
         context.monitor.notice(&format!(
             "{name} cannot be read again, so a crash loses what came after the last checkpoint"
         ));
     }
-    vec![Partition { name, cursor: Vec::new() }]
 }
 
 /// Takes chunks from a thread that waits on the stream, so that the worker never does.
@@ -118,11 +137,12 @@ struct StreamReader<D> {
 }
 
 impl<D: Decoder<Batch: Batch>> StreamReader<D> {
-    fn start(
+    /// `open` is called on the thread, since opening a named pipe waits for its writer.
+    fn start<R: io::Read + Send + 'static>(
         context: &Context,
         partition: &Partition,
         decoder: Arc<D>,
-        stream: impl io::Read + Send + 'static,
+        open: impl FnOnce() -> Result<R> + Send + 'static,
         socket: Option<TcpStream>,
         waker: Waker,
     ) -> Result<Box<dyn PartitionReader>> {
@@ -136,7 +156,8 @@ impl<D: Decoder<Batch: Batch>> StreamReader<D> {
         let (sender, chunks) = sync_channel(QUEUED_CHUNKS);
         let forward = move || {
             let send = |message| sender.send(message).inspect(|()| waker.wake()).is_ok();
-            let result = TextReader::from_stream(stream, &*decoder).and_then(|mut reader| {
+            let result = open().and_then(|stream| {
+                let mut reader = TextReader::from_stream(stream, &*decoder)?;
                 while let Some(text) = reader.next_chunk(CHUNK_BYTES)?
                     && send(Ok(Some(text)))
                 {}

@@ -240,3 +240,32 @@ fn an_option_reads_the_environment_unless_its_dollar_is_doubled() {
     let run = Project::new(script).with("${TZ}/UTC/${", "7\n").run("run job.sql --output csv").exits(0);
     assert_eq!(run.stdout, "n\n7\n");
 }
+
+#[test]
+fn a_named_pipe_hands_on_each_line_and_never_holds_up_a_stop() {
+    let with_pipe = |format: &str| {
+        let project = files("(n INT)", &format!("'path' = 'pipe', 'format' = '{format}'"));
+        let made = std::process::Command::new("mkfifo").arg(project.path().join("pipe")).status();
+        assert!(made.unwrap().success());
+        project
+    };
+    let project = with_pipe("csv");
+    let without_writer = project.start("run job.sql --checkpoints state");
+    without_writer.stderr.wait_for("pipe cannot be read again");
+    without_writer.stop_with("TERM").exits(0);
+
+    for is_stopped in [false, true] {
+        let job = project.start(RUN);
+        let mut pipe = std::fs::File::options().write(true).open(project.path().join("pipe")).unwrap();
+        pipe.write_all(b"1\n2\n").unwrap();
+        job.stdout.wait_for(r#"{"n":2}"#);
+        let run = if is_stopped {
+            job.stop_with("TERM")
+        } else {
+            drop(pipe);
+            job.finish()
+        };
+        assert_eq!(rows(run), [json!({"n": 1}), json!({"n": 2})]);
+    }
+    assert_contains(&with_pipe("parquet").run(RUN).exits(2).stderr, &["Parquet cannot be read from a pipe"]);
+}

@@ -13,9 +13,9 @@ use floodmark_runtime::source::{Partition, PartitionReader, Waker};
 use floodmark_runtime::{Batch, Context, Result, Source, bail};
 pub use list::list_files;
 pub use overlap::{is_read_by_source, is_same_file};
-pub use text::TextFile;
+pub use text::read_text;
 
-type Open = dyn Fn(&Context, &Partition) -> Result<Box<dyn PartitionReader>> + Send + Sync;
+type Open = dyn Fn(&Context, &Partition, Waker) -> Result<Box<dyn PartitionReader>> + Send + Sync;
 
 /// Reads each file once, from start to end. A partition's name is its file's path.
 pub struct FileSource {
@@ -28,15 +28,15 @@ impl FileSource {
     /// Reads text files with a decoder.
     pub fn new(path: impl AsRef<Path>, decoder: impl Decoder<Batch: Batch>) -> Self {
         let (decoder, source) = (Arc::new(decoder), path.as_ref().display().to_string());
-        Self::with_reader(path, move |context, partition| {
-            Ok(Box::new(TextFile::new(context, &source, partition, decoder.clone())?))
+        Self::with_reader(path, move |context, partition, waker| {
+            read_text(context, &source, partition, decoder.clone(), waker)
         })
     }
 
     /// Reads each file with the reader that `open` makes for it.
     pub fn with_reader(
         path: impl AsRef<Path>,
-        open: impl Fn(&Context, &Partition) -> Result<Box<dyn PartitionReader>> + Send + Sync + 'static,
+        open: impl Fn(&Context, &Partition, Waker) -> Result<Box<dyn PartitionReader>> + Send + Sync + 'static,
     ) -> Self {
         Self { path: path.as_ref().to_owned(), monitor_interval: None, open: Box::new(open) }
     }
@@ -80,8 +80,8 @@ impl Source for FileSource {
         &self,
         context: &Context,
         partition: &Partition,
-        _waker: Waker,
+        waker: Waker,
     ) -> Result<Box<dyn PartitionReader>> {
-        (self.open)(context, partition).map_err(|error| error.at(&partition.name))
+        (self.open)(context, partition, waker).map_err(|error| error.at(&partition.name))
     }
 }

@@ -4,16 +4,17 @@ use std::fs::File;
 use std::sync::Arc;
 
 use floodmark_formats::{Decoder, TextPosition, TextReader};
-use floodmark_runtime::source::{Backlog, Partition, PartitionReader, Read};
+use floodmark_runtime::source::{Backlog, Partition, PartitionReader, Read, Waker};
 use floodmark_runtime::{Batch, Context, Result, io_error};
 
 use crate::chunks::{Decoding, read_cursor, write_cursor};
+use crate::streams::read_pipe;
 
 /// A compressed file is unpacked from its start when it is opened again, so past this it stays open.
 const MAX_BYTES_TO_UNPACK_AGAIN: u64 = 1 << 20;
 
 /// Reads a text file in chunks of whole records. The file is open only while it is being read.
-pub struct TextFile<D> {
+struct TextFile<D> {
     decoding: Arc<Decoding<D>>,
     position: TextPosition,
     state: State,
@@ -21,13 +22,26 @@ pub struct TextFile<D> {
 
 enum State {
     Closed,
-    Open { reader: Box<TextReader>, file_bytes: Option<u64> },
+    Open { reader: Box<TextReader>, file_bytes: u64 },
     Finished,
 }
 
+/// The reader of a text file, or of a pipe or device. `source` is what notices call the files that it is one of.
+pub fn read_text<D: Decoder<Batch: Batch>>(
+    context: &Context,
+    source: &str,
+    partition: &Partition,
+    decoder: Arc<D>,
+    waker: Waker,
+) -> Result<Box<dyn PartitionReader>> {
+    if std::fs::metadata(&partition.name).is_ok_and(|found| !found.is_file()) {
+        return read_pipe(context, partition, decoder, waker);
+    }
+    Ok(Box::new(TextFile::new(context, source, partition, decoder)?))
+}
+
 impl<D: Decoder<Batch: Batch>> TextFile<D> {
-    /// `source` is what notices call the files that this is one of.
-    pub fn new(context: &Context, source: &str, partition: &Partition, decoder: Arc<D>) -> Result<Self> {
+    fn new(context: &Context, source: &str, partition: &Partition, decoder: Arc<D>) -> Result<Self> {
         let decoding = Decoding {
             decoder,
             partition: partition.name.clone(),
@@ -46,7 +60,7 @@ impl<D: Decoder<Batch: Batch>> TextFile<D> {
         if matches!(self.state, State::Closed) {
             let file =
                 File::open(&self.decoding.partition).map_err(|cause| io_error("cannot open", cause))?;
-            let file_bytes = file.metadata().ok().filter(|found| found.is_file()).map(|found| found.len());
+            let file_bytes = file.metadata().map_err(|cause| io_error("cannot open", cause))?.len();
             let reader = Box::new(TextReader::from_file(file, &*self.decoding.decoder, self.position)?);
             self.state = State::Open { reader, file_bytes };
         }
@@ -67,7 +81,7 @@ impl<D: Decoder<Batch: Batch>> PartitionReader for TextFile<D> {
     }
 
     fn suspend(&mut self) {
-        if let State::Open { reader, file_bytes: Some(_) } = &self.state
+        if let State::Open { reader, .. } = &self.state
             && (reader.can_seek() || self.position.offset <= MAX_BYTES_TO_UNPACK_AGAIN)
         {
             self.state = State::Closed;
@@ -77,7 +91,7 @@ impl<D: Decoder<Batch: Batch>> PartitionReader for TextFile<D> {
     fn backlog(&self) -> Option<Backlog> {
         match &self.state {
             State::Open { reader, file_bytes } if reader.can_seek() => {
-                file_bytes.map(|all| Backlog::Bytes(all.saturating_sub(self.position.offset)))
+                Some(Backlog::Bytes(file_bytes.saturating_sub(self.position.offset)))
             }
             State::Finished => Some(Backlog::Bytes(0)),
             _ => None,

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
-use floodmark_connectors::{FileSource, TextFile};
+use floodmark_connectors::{FileSource, read_text};
 use floodmark_expr::{DataType, Expr, Session, Value};
 use floodmark_formats::check_parquet_options;
 use floodmark_planner::plan::{ColumnSource, Table};
@@ -44,17 +44,20 @@ pub(super) fn source(
         "parquet" => {
             check_parquet_options(options)?;
             let columns = Arc::new(ScanColumns::new(table, columns, None, &METADATA_KEYS, session)?);
-            FileSource::with_reader(path.clone(), move |context, partition| {
+            FileSource::with_reader(path.clone(), move |context, partition, _| {
+                if Path::new(&partition.name).metadata().is_ok_and(|found| !found.is_file()) {
+                    bail!(Unsupported, "Parquet cannot be read from a pipe or a device; save it to a file");
+                }
                 let constants = constants.of_file(&partition.name, &columns.constants)?;
                 Ok(Box::new(ParquetFile::new(context, &path, partition, columns.clone(), constants)?))
             })
         }
         format => {
             let decoder = RowsDecoder::new(table, columns, format, &METADATA_KEYS, options, session)?;
-            FileSource::with_reader(path.clone(), move |context, partition| {
+            FileSource::with_reader(path.clone(), move |context, partition, waker| {
                 let mut decoder = decoder.clone();
                 decoder.constants = constants.of_file(&partition.name, &decoder.columns.constants)?;
-                Ok(Box::new(TextFile::new(context, &path, partition, Arc::new(decoder))?))
+                read_text(context, &path, partition, Arc::new(decoder), waker)
             })
         }
     };
