@@ -3,14 +3,14 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::net::{Shutdown, TcpStream, ToSocketAddrs};
+use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
 use std::time::Duration;
 
 use floodmark_formats::{Decoder, TextChunk, TextReader};
 use floodmark_runtime::source::{Partition, PartitionReader, Read, Waker};
-use floodmark_runtime::{Batch, Context, Result, Source, bail, error, io_error};
+use floodmark_runtime::{Batch, Context, Result, Source, bail, error, io_error, net};
 
 use crate::chunks::{Decoding, read_cursor, write_cursor};
 
@@ -29,14 +29,6 @@ pub struct SocketSource<D> {
 impl<D> SocketSource<D> {
     pub fn new(host: impl Into<String>, port: u16, decoder: D) -> Self {
         Self { host: host.into(), port, decoder: Arc::new(decoder) }
-    }
-
-    fn connect(&self) -> io::Result<TcpStream> {
-        let mut result = Err(io::Error::other("the host has no address"));
-        for address in (self.host.as_str(), self.port).to_socket_addrs()? {
-            result = result.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
-        }
-        result
     }
 }
 
@@ -60,8 +52,9 @@ impl<D: Decoder<Batch: Batch>> Source for SocketSource<D> {
         partition: &Partition,
         waker: Waker,
     ) -> Result<Box<dyn PartitionReader>> {
+        let connected = net::connect((self.host.as_str(), self.port), CONNECT_TIMEOUT);
         let (socket, closer) =
-            self.connect().and_then(|socket| Ok((socket.try_clone()?, socket))).map_err(|cause| {
+            connected.and_then(|socket| Ok((socket.try_clone()?, socket))).map_err(|cause| {
                 let (name, port) = (&partition.name, self.port);
                 error!(
                     Io,

@@ -19,6 +19,7 @@ mod graph;
 mod job;
 mod machine;
 pub mod monitor;
+pub mod net;
 mod operator;
 pub mod options;
 mod position;

@@ -12,7 +12,7 @@ use std::time::Duration;
 use floodmark_runtime::checkpoint::CheckpointStore;
 use floodmark_runtime::explain::{DroppedFile, Totals, Tracer, Vocabulary, supervise};
 use floodmark_runtime::monitor::Report;
-use floodmark_runtime::store::DurableStore;
+use floodmark_runtime::store::{DurableStore, LOCATION, LOCATION_KEYS};
 use floodmark_runtime::{Cluster, ErrorKind, Job, Outcome, Result, bail};
 use floodmark_sql::advise::window_ends;
 use floodmark_sql::{CompiledJob, CompiledStep, planner};
@@ -28,7 +28,6 @@ use crate::script::ScriptFile;
 use crate::signals::Signals;
 use crate::{Failure, console};
 
-const CHECKPOINTS: &str = "execution.checkpointing.dir";
 const SIGNAL_POLL: Duration = Duration::from_millis(50);
 
 /// What the jobs of one run share.
@@ -49,7 +48,7 @@ pub(crate) fn run(args: &RunArgs) -> Result<(), Failure> {
         script.set("floodmark.workers", workers);
     }
     if let Some(location) = &args.checkpoints {
-        script.set(CHECKPOINTS, location);
+        script.set(LOCATION, location);
     }
     let cluster = cluster(args, &script)?;
     let mut printer = Printer::for_run(args);
@@ -113,8 +112,9 @@ fn serve(address: SocketAddr, script_name: &str) -> Result<Dashboard> {
 /// The nodes must have the same script and settings, but for the few that may differ between machines.
 fn cluster(args: &RunArgs, script: &ScriptFile) -> Result<Option<Cluster>> {
     let Some(node) = args.node else { return Ok(None) };
-    let is_local =
-        |key: &str| [CHECKPOINTS, "floodmark.workers", "floodmark.state.max-memory"].contains(&key);
+    let is_local = |key: &str| {
+        LOCATION_KEYS.contains(&key) || ["floodmark.workers", "floodmark.state.max-memory"].contains(&key)
+    };
     let shared: BTreeMap<_, _> = args.script.set.iter().filter(|(key, _)| !is_local(key)).cloned().collect();
     Ok(Some(Cluster::new(args.cluster.clone(), node)?.running(&script.text).running(&format!("{shared:?}"))))
 }
@@ -124,11 +124,12 @@ fn store_of_later_job(
     settings: &planner::Settings,
     number: usize,
 ) -> Result<Option<Arc<dyn CheckpointStore>>> {
-    let relocated = settings.iter().map(|(key, setting)| match key {
-        CHECKPOINTS | "state.checkpoints.dir" => {
+    let relocated = settings.iter().map(|(key, setting)| {
+        if LOCATION_KEYS.contains(&key) {
             (key, format!("{}/job-{number}", setting.value.trim_end_matches('/')))
+        } else {
+            (key, setting.value.clone())
         }
-        _ => (key, setting.value.clone()),
     });
     DurableStore::from_options(&relocated.collect())
 }

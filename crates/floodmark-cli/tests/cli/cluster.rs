@@ -198,3 +198,12 @@ fn a_checkpoint_moves_from_a_cluster_to_one_machine_and_back() {
     runs[3..].iter().for_each(|run| assert_contains(&run.stderr, &["going on from checkpoint"]));
     assert_eq!(sorted(&runs), sorted(&[project.run("run job.sql --output jsonl").exits(0)]));
 }
+
+#[test]
+fn nodes_may_differ_in_the_older_key_of_the_location_too() {
+    let (project, nodes) = (counting(""), Nodes::new(2));
+    let start = |(node, location)| {
+        nodes.start(&project, node, &format!("--output jsonl --set state.checkpoints.dir={location}"))
+    };
+    assert_eq!(rows(&[(0, "state"), (1, "./state")].map(start).map(|run| run.finish().exits(0))), 21);
+}

@@ -29,6 +29,8 @@ use crate::{Error, Result, bail, error};
 
 /// The key of the checkpoint location.
 pub const LOCATION: &str = "execution.checkpointing.dir";
+/// That key, and its older spelling.
+pub const LOCATION_KEYS: [&str; 2] = [LOCATION, "state.checkpoints.dir"];
 const RETAINED: &str = "execution.checkpointing.num-retained";
 const ACCEPT_REPEATS: &str = "floodmark.checkpointing.accept-repeated-output";
 /// One more than Flink keeps, to have something to fall back to.
@@ -75,7 +77,7 @@ impl DurableStore {
         let accepts_repeats = options.flag(ACCEPT_REPEATS)?.unwrap_or(false);
         // Barriers are always aligned, which keeps the weaker promise too.
         options.choice("execution.checkpointing.mode", &[("EXACTLY_ONCE", ()), ("AT_LEAST_ONCE", ())])?;
-        let Some(location) = options.get(LOCATION).or(options.get("state.checkpoints.dir")) else {
+        let Some(location) = LOCATION_KEYS.map(|key| options.get(key)).into_iter().flatten().next() else {
             return Ok(None);
         };
         Ok(Some(Arc::new(Self { retained, accepts_repeats, ..Self::new(location)? })))

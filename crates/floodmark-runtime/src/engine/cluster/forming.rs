@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{TcpListener, TcpStream, ToSocketAddrs};
+use std::net::TcpListener;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::Cluster;
 use super::handshake::{Credentials, Hello, Refusal, Trusted};
 use super::link::Link;
-use crate::{Context, Result, error, io_error};
+use crate::{Context, Result, error, io_error, net};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 const REDIAL_AFTER: Duration = Duration::from_millis(50);
@@ -54,7 +54,8 @@ impl Forming<'_> {
                 if next_dials[peer].take_if(|due| *due <= Instant::now()).is_some() {
                     let address = cluster.addresses[peer].clone();
                     self.shake_hands(&sender, Some(peer), move |credentials| {
-                        credentials.dial(connect(&address)?)
+                        // The name is looked up each time, since a node that is replaced may come back elsewhere.
+                        credentials.dial(net::connect(&address, CONNECT_LIMIT)?)
                     })?;
                 }
             }
@@ -149,15 +150,6 @@ fn difference(ours: &Hello, theirs: &Hello, dialed: Option<usize>) -> Option<Str
     } else {
         return None;
     })
-}
-
-/// Looks the name up each time, since a node that is replaced may come back elsewhere.
-fn connect(address: &str) -> io::Result<TcpStream> {
-    let mut result = Err(io::ErrorKind::NotFound.into());
-    for address in address.to_socket_addrs()? {
-        result = result.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_LIMIT));
-    }
-    result
 }
 
 #[cfg(test)]
