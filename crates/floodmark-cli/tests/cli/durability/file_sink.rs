@@ -103,3 +103,27 @@ fn checkpointed_rows_are_committed_after_a_crash_whatever_becomes_of_their_sink(
         assert_eq!(committed(&project), [": 1", ": 2"]);
     }
 }
+
+#[test]
+fn a_csv_row_of_nulls_reads_back_with_a_null_literal() {
+    let with_header = r", 'csv.null-literal' = '\N', 'csv.header' = 'true'";
+    for (written, read, rows) in
+        [("", "", 1), ("", ", 'csv.null-literal' = ''", 2), (with_header, with_header, 2)]
+    {
+        let table = |options| {
+            format!(
+                "CREATE TABLE t (n INT, s STRING) WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv'{options});"
+            )
+        };
+        let insert = "INSERT INTO t VALUES (1, 'a'), (CAST(NULL AS INT), CAST(NULL AS STRING));";
+        let project =
+            Project::new(&(table(written) + insert)).with("read.sql", table(read) + "SELECT * FROM t;");
+        project.run("run job.sql").exits(0);
+        let run = project.run("run read.sql --output jsonl").exits(0);
+        assert_eq!(
+            (json_lines(&run.stdout).len(), run.stderr.contains("are skipped")),
+            (rows, rows == 1),
+            "{read}"
+        );
+    }
+}
