@@ -135,6 +135,39 @@ impl Marks {
         if let Some(watched) = &mut self.watched {
             watched.push(timestamp);
         }
+        self.admit_unwatched(row, timestamp)
+    }
+
+    /// Admits each row of a batch, and emits its watermark unless it is suspect.
+    pub fn admit_all(&mut self, timestamps: &[EpochMillis], watermarks: &[EpochMillis]) {
+        self.watched.iter_mut().for_each(|watched| watched.extend_from_slice(timestamps));
+        let mut rows = timestamps.iter().copied().zip(watermarks.iter().copied()).enumerate();
+        loop {
+            // Most rows raise nothing, and are counted in registers.
+            let Timestamps { largest, jump_middle, .. } = self.timestamps;
+            let (watermark, unread, mut out_of_order, mut left_behind) = (self.watermark, rows.len(), 0, 0);
+            let rising = rows.find(|&(_, (timestamp, own_watermark))| {
+                let rises = timestamp > largest || own_watermark > watermark;
+                if !rises {
+                    out_of_order += u64::from(timestamp < largest);
+                    left_behind += u64::from(timestamp < jump_middle);
+                }
+                rises
+            });
+            self.timestamps.out_of_order += out_of_order;
+            self.timestamps.left_behind += left_behind;
+            if unread > rows.len() + usize::from(rising.is_some()) {
+                self.timestamps.suspects_in_a_row = 0;
+            }
+            let Some((row, (timestamp, watermark))) = rising else { return };
+            if self.admit_unwatched(row, timestamp) {
+                self.emit(row, watermark);
+            }
+        }
+    }
+
+    #[inline]
+    fn admit_unwatched(&mut self, row: usize, timestamp: EpochMillis) -> bool {
         let seen = &mut self.timestamps;
         if timestamp.saturating_sub(seen.largest) > self.plain_rise_ms {
             return self.admit_rise(row, timestamp);
@@ -212,6 +245,30 @@ mod tests {
         assert_eq!((marks.suspect_rows.len(), marks.timestamps.out_of_order), (10, 1));
         assert_eq!(marks.jump, Some(Jump { offset: 9, from: 105, to: 900 }));
         assert_eq!(admitted(&mut marks, &[906]), [false]);
+    }
+
+    #[test]
+    fn a_batch_is_admitted_as_its_rows_are_one_by_one() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let times: Vec<_> = (0..60)
+                .map(|row| row + random.i64(-9..3) + 50 * i64::from(random.u8(..9) < row as u8 / 6))
+                .collect();
+            let watermarks: Vec<_> = times.iter().map(|time| time - random.i64(0..4)).collect();
+            let [mut together, mut singly] = [(); 2].map(|()| {
+                Marks::new(MIN_WATERMARK, Timestamps::default(), Some(Duration::from_millis(20)), None)
+            });
+            together.admit_all(&times, &watermarks);
+            for row in 0..times.len() {
+                if singly.admit(row, times[row]) {
+                    singly.emit(row, watermarks[row]);
+                }
+            }
+            let show = |marks: Marks| {
+                format!("{:?}", (marks.marks, marks.timestamps, marks.jump, marks.suspect_rows))
+            };
+            assert_eq!(show(together), show(singly));
+        }
     }
 
     #[test]

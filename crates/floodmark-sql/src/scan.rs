@@ -244,12 +244,15 @@ impl WatermarkGenerator for Generator {
         let rows: &Rows = batch.downcast_ref()?;
         let watermarks = self.expression.evaluate(rows.batch())?;
         let (times, values) = (millis(rows.column(self.time_column))?, millis(&watermarks)?);
-        let nulls = watermarks.nulls();
-        for (row, (&time, &watermark)) in times.iter().zip(&values).enumerate() {
-            if marks.admit(row, time) && nulls.is_none_or(|nulls| nulls.is_valid(row)) {
-                marks.emit(row, watermark);
-            }
-        }
+        let values = match watermarks.nulls() {
+            Some(nulls) => values
+                .iter()
+                .zip(nulls)
+                .map(|(&value, is_valid)| if is_valid { value } else { i64::MIN })
+                .collect(),
+            None => values,
+        };
+        marks.admit_all(&times, &values);
         Ok(AnyBatch::new(rows.with_columns(rows.select(&self.kept))?))
     }
 }
