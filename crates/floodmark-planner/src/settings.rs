@@ -6,12 +6,17 @@ use std::fmt;
 use floodmark_runtime::options::Options;
 use floodmark_time::duration::millis;
 
-use crate::Span;
 use crate::problems::{At, Result};
+use crate::{Span, is_tuning};
 
 pub(crate) const RUNTIME_MODE: &str = "execution.runtime-mode";
-pub(crate) const LOCAL_TIME_ZONE: &str = "table.local-time-zone";
-pub(crate) const STATE_TTL: &str = "table.exec.state.ttl";
+pub(crate) const ORDER: &str = "floodmark.order";
+/// The key for the zone of `TIMESTAMP_LTZ` values.
+pub const LOCAL_TIME_ZONE: &str = "table.local-time-zone";
+/// The key for how long unchanged state is kept.
+pub const STATE_TTL: &str = "table.exec.state.ttl";
+/// The key for how long a partition may be silent before it is idle.
+pub const IDLE_TIMEOUT: &str = "table.exec.source.idle-timeout";
 pub(crate) const EARLY_FIRE: &str = "table.exec.emit.early-fire.enabled";
 pub(crate) const EARLY_FIRE_DELAY: &str = "table.exec.emit.early-fire.delay";
 pub(crate) const LATE_FIRE: &str = "table.exec.emit.late-fire.enabled";
@@ -79,10 +84,17 @@ impl Settings {
         self.values.retain(|key, setting| setting.span.is_none() || only.is_some_and(|only| only != key));
     }
 
-    /// Whether the two differ at most in the name that they give a job.
-    pub(crate) fn has_same_values(&self, other: &Self) -> bool {
-        let agrees = |(key, _): (&str, _)| key == "pipeline.name" || self.get(key) == other.get(key);
-        self.iter().chain(other.iter()).all(agrees)
+    /// A key in which the two differ, other than one that only tunes Flink.
+    pub(crate) fn difference<'a>(&'a self, other: &'a Self) -> Option<&'a str> {
+        let mut keys = self.iter().chain(other.iter()).map(|(key, _)| key);
+        keys.find(|key| !is_tuning(key) && self.get(key) != other.get(key))
+    }
+
+    /// Takes over the keys that only `later` has, so that they are checked and noted too.
+    pub(crate) fn add_missing(&mut self, later: Self) {
+        for (key, setting) in later.values {
+            self.values.entry(key).or_insert(setting);
+        }
     }
 
     /// The value of `key`, if it is set.

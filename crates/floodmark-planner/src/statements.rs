@@ -193,23 +193,35 @@ impl Analysis<'_> {
 
     fn schedule(&mut self, queries: Vec<BoundQuery>) {
         let next = self.draft(queries);
-        if let Some(draft) = self.draft.as_mut().filter(|draft| draft.runs_beside(&next)) {
-            draft.queries.extend(next.queries);
-            draft.notes.extend(next.notes);
-        } else {
-            self.finish_job();
-            self.draft = Some(next);
+        if let Some(awaited) = self.draft.as_mut().and_then(|draft| draft.split_off_awaited(&next)) {
+            self.add_job(awaited);
         }
+        if let Some(draft) = &mut self.draft {
+            let Some(wait) = draft.wait_of(&next) else { return draft.join(next) };
+            // Batch mode refuses the endless table itself.
+            let endless = draft.endless_table().filter(|_| !draft.settings.is_batch());
+            if let (Some(table), Some(query)) = (endless, next.queries.first()) {
+                self.report(Err(wait.for_ever(&table, query.span)));
+            }
+        }
+        self.finish_job();
+        self.draft = Some(next);
     }
 
     fn finish_job(&mut self) {
-        let Some(draft) = self.draft.take() else { return };
+        if let Some(draft) = self.draft.take() {
+            self.add_job(draft);
+        }
+    }
+
+    fn add_job(&mut self, draft: Draft) {
         let outcome = draft.plan().map(|job| self.script.steps.push(Step::Job(job)));
         self.report(outcome);
     }
 
     fn print(&mut self, text: String) -> Result<()> {
-        if self.draft.as_ref().is_some_and(Draft::has_select) {
+        // The text follows a query's rows, if they have an end.
+        if self.draft.as_ref().is_some_and(|draft| draft.has_select() && draft.endless_table().is_none()) {
             self.finish_job();
         }
         self.script.steps.push(Step::Text(text));

@@ -3,102 +3,14 @@
 use std::time::Duration;
 
 use floodmark_connectors::file_sink::OrphanedFiles;
-use floodmark_planner::{Diagnostic, Diagnostics};
+use floodmark_planner::{
+    CHECKPOINT_TUNING, Diagnostic, Diagnostics, IDLE_TIMEOUT, LOCAL_TIME_ZONE, STATE_TTL, is_tuning,
+};
 use floodmark_runtime::options::Options;
 use floodmark_runtime::{Order, Result, RuntimeMode, Settings, bail};
 
 pub(crate) const MAX_WINDOWS_PER_RECORD: &str = "floodmark.sql.max-windows-per-record";
 pub(crate) const NOT_NULL_ENFORCER: &str = "table.exec.sink.not-null-enforcer";
-
-/// The beginnings of Flink's keys that change how fast or where a job runs, but never its results.
-const TUNING_PREFIXES: &[&str] = &[
-    "blob.",
-    "classloader.",
-    "cluster.",
-    "env.",
-    "execution.attached",
-    "execution.batch",
-    "execution.buffer-timeout",
-    "execution.target",
-    "heartbeat.",
-    "high-availability",
-    "io.",
-    "jobmanager.",
-    "kubernetes.",
-    "metrics.",
-    "parallelism.",
-    "pipeline.auto-generate-uids",
-    "pipeline.max-parallelism",
-    "pipeline.name",
-    "pipeline.object-reuse",
-    "pipeline.operator-chaining",
-    "pipeline.watermark-alignment.",
-    "rest.",
-    "restart-strategy",
-    "sql-client.",
-    "state.backend",
-    "state.changelog.",
-    "state.latency-track.",
-    "state.size-track.",
-    "state.storage.",
-    "table.display.",
-    "table.exec.async-",
-    "table.exec.deduplicate.mini-batch.",
-    "table.exec.mini-batch.",
-    "table.exec.rank.",
-    "table.exec.resource.",
-    "table.exec.sink.keyed-shuffle",
-    "table.exec.sink.upsert-materialize",
-    "table.exec.sort.",
-    "table.exec.spill-compression.",
-    "table.exec.uid.",
-    "table.exec.window-agg.",
-    "table.generated-code.",
-    "table.optimizer.",
-    "taskmanager.",
-    "yarn.",
-];
-
-/// Flink's keys that tune its checkpoints, in full: a misspelt key beside them could turn checkpoints off.
-const CHECKPOINT_TUNING: &[&str] = &[
-    "execution.checkpointing.aligned-checkpoint-timeout",
-    "execution.checkpointing.alignment-timeout",
-    "execution.checkpointing.approximate-local-recovery",
-    "execution.checkpointing.checkpoints-after-tasks-finish",
-    "execution.checkpointing.checkpoints-after-tasks-finish.enabled",
-    "execution.checkpointing.cleaner.parallel-mode",
-    "execution.checkpointing.create-subdir",
-    "execution.checkpointing.data-inline-threshold",
-    "execution.checkpointing.during-recovery.enabled",
-    "execution.checkpointing.externalized-checkpoint-retention",
-    "execution.checkpointing.file-merging.across-checkpoint-boundary",
-    "execution.checkpointing.file-merging.enabled",
-    "execution.checkpointing.file-merging.max-file-size",
-    "execution.checkpointing.file-merging.max-space-amplification",
-    "execution.checkpointing.file-merging.max-subtasks-per-file",
-    "execution.checkpointing.file-merging.pool-blocking",
-    "execution.checkpointing.incremental",
-    "execution.checkpointing.interval-during-backlog",
-    "execution.checkpointing.local-backup.dirs",
-    "execution.checkpointing.local-backup.enabled",
-    "execution.checkpointing.max-concurrent-checkpoints",
-    "execution.checkpointing.savepoint-dir",
-    "execution.checkpointing.snapshot-compression",
-    "execution.checkpointing.storage",
-    "execution.checkpointing.timeout",
-    "execution.checkpointing.tolerable-failed-checkpoints",
-    "execution.checkpointing.unaligned",
-    "execution.checkpointing.unaligned.enabled",
-    "execution.checkpointing.unaligned.forced",
-    "execution.checkpointing.unaligned.interruptible-timers.enabled",
-    "execution.checkpointing.unaligned.max-subtasks-per-channel-state-file",
-    "execution.checkpointing.unaligned.recover-output-on-downstream.enabled",
-    "execution.checkpointing.write-buffer-size",
-    "state.checkpoint-storage",
-    "state.checkpoint.cleaner.parallel-mode",
-    "state.checkpoints.create-subdir",
-    "state.savepoints.dir",
-];
 
 /// Keys that change results, with the only value that floodmark has. It is Flink's default.
 const FIXED: [(&str, &str); 6] = [
@@ -139,8 +51,8 @@ pub(crate) fn read(
     let interval = duration("pipeline.auto-watermark-interval").unwrap_or(Duration::from_millis(200));
     let job = JobOptions {
         is_batch: settings.mode == RuntimeMode::Batch,
-        state_ttl_ms: duration("table.exec.state.ttl").filter(positive).map(|ttl| ttl.as_millis() as i64),
-        idle_timeout: duration("table.exec.source.idle-timeout").filter(positive),
+        state_ttl_ms: duration(STATE_TTL).filter(positive).map(|ttl| ttl.as_millis() as i64),
+        idle_timeout: duration(IDLE_TIMEOUT).filter(positive),
         watermark_interval: Some(interval).filter(positive).filter(|_| settings.order == Order::Arrival),
         max_windows_per_record: keep_problem(options.number(MAX_WINDOWS_PER_RECORD), &mut problems)
             .unwrap_or(100_000),
@@ -151,7 +63,7 @@ pub(crate) fn read(
         .unwrap_or(false),
     };
     // The planner has put the zone into the job's session.
-    options.get("table.local-time-zone");
+    options.get(LOCAL_TIME_ZONE);
     problems.extend(FIXED.iter().filter_map(|(key, only)| check_fixed(&options, key, only).err()));
     let tuning: Vec<_> = options.unread().into_iter().filter(|key| is_tuning(key)).collect();
     // A key that has been asked for is no longer unread, and can be suggested.
@@ -168,10 +80,6 @@ pub(crate) fn read(
         diagnostics.push(Diagnostic::from_error(key.and_then(|key| script.span(key)), &problem));
     }
     (settings, job)
-}
-
-fn is_tuning(key: &str) -> bool {
-    CHECKPOINT_TUNING.contains(&key) || TUNING_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
 }
 
 fn keep_problem<T>(result: Result<Option<T>>, problems: &mut Vec<floodmark_runtime::Error>) -> Option<T> {

@@ -25,6 +25,10 @@ fn statements_run_together_unless_one_has_to_wait() {
         (format!("{write} TABLE orders; TABLE orders"), vec![1, 1, 1]),
         (format!("{write} TABLE `orders$dropped`"), vec![2]),
         (format!("{endless} TABLE orders"), vec![2]),
+        (format!("{endless} TABLE orders; {show}"), vec![3]),
+        (format!("{endless} SET 'parallelism.default' = '2'; {show}"), vec![2]),
+        (format!("{write}{endless} INSERT INTO screen TABLE totals"), vec![1, 2]),
+        (format!("{endless}{show}{write} INSERT INTO screen TABLE totals"), vec![1, 3]),
     ] {
         let script = plan(&statements, &Environment::default()).unwrap();
         assert_eq!(
@@ -33,6 +37,16 @@ fn statements_run_together_unless_one_has_to_wait() {
             "{statements}"
         );
     }
+}
+
+#[test]
+fn a_tuning_key_between_two_inserts_reaches_their_job() {
+    let insert = "INSERT INTO screen SELECT city, id FROM orders;";
+    let script =
+        plan(&format!("{insert} SET 'parallelism.default' = '2'; {insert}"), &Environment::default());
+    let script = script.unwrap();
+    let values: Vec<_> = script.jobs().map(|job| job.settings.get("parallelism.default")).collect();
+    assert_eq!(values, [Some("2")]);
 }
 
 #[test]
