@@ -3,7 +3,7 @@
 use floodmark_expr::{DataType, Expr, Field};
 
 use super::expression::ExprBinder;
-use super::pending::{AggregateCall, OverWindow, Pending, place_ordering};
+use super::pending::{AggregateCall, OrderBy, OverWindow, Pending, place_ordering};
 use super::select::Stage;
 use crate::Span;
 use crate::exprs::{bigint, call, index_or_push};
@@ -35,16 +35,19 @@ impl<'a> ExprBinder<'a> {
             )),
         };
         let (mut call, mut window) = both(call, self.over_window(window, span))?;
-        if let Some(call) = call.as_mut().filter(|_| name == "LEAD") {
-            // It is LAG in the opposite order.
-            "LAG".clone_into(&mut call.function);
-            for key in &mut window.order_by {
-                (key.descending, key.nulls_first) = (!key.descending, !key.nulls_first);
-            }
-        }
         let not_over = |pending: &Pending| !matches!(pending, Pending::Over(..));
         let over = Pending::Over(call.clone(), window.clone());
         all(over.operands().into_iter().map(|operand| self.allow(operand, "another OVER window", not_over)))?;
+        if matches!(name, "LAG" | "LEAD") && self.binder.settings.is_batch() {
+            // They count rows, even among those that tie.
+            window.frame = OverFrame::Rows { preceding: None };
+        }
+        if let Some(call) = call.as_mut().filter(|_| name == "LEAD") {
+            // It is LAG in the opposite order. Going by the row number reverses the ties too.
+            "LAG".clone_into(&mut call.function);
+            let expr = self.defer(Pending::Over(None, window.clone()), DataType::BIGINT.not_null(), span);
+            window.order_by = vec![OrderBy { expr, descending: true, nulls_first: false }];
+        }
         match call {
             None if name == "ROW_NUMBER" => Ok(self.defer(over, DataType::BIGINT.not_null(), span)),
             None => self.rank(name, &window, span),
@@ -171,14 +174,14 @@ impl Stage<'_> {
         let mut operators = Vec::new();
         let mut members: Vec<Vec<(usize, Option<AggregateCall>)>> = Vec::new();
         for index in exprs.into_iter().flat_map(|expr| terms.pending_in(expr)) {
-            if let (Pending::Over(call, window), _) = &terms.pending[index] {
-                let mut inner = call
-                    .iter()
-                    .flat_map(AggregateCall::operands)
-                    .flat_map(|operand| terms.pending_in(operand));
-                let reads_over = inner.any(|inner| matches!(terms.pending[inner].0, Pending::Over(..)));
-                // Row numbers come last, where a filter on them is seen as a Top-N.
-                let operator = index_or_push(&mut operators, ((call.is_none(), reads_over), window));
+            if let (over @ Pending::Over(call, window), _) = &terms.pending[index] {
+                let inner = over.operands().into_iter().flat_map(|operand| terms.pending_in(operand));
+                let inner: Vec<_> = inner.map(|inner| &terms.pending[inner].0).collect();
+                let reads_over = inner.iter().any(|inner| matches!(inner, Pending::Over(..)));
+                let reads_row_number = inner.iter().any(|inner| matches!(inner, Pending::Over(None, _)));
+                // Row numbers come as late as they can, where a filter on them is seen as a Top-N.
+                let turn = (reads_row_number, call.is_none(), reads_over);
+                let operator = index_or_push(&mut operators, (turn, window));
                 members.resize(operators.len(), Vec::new());
                 members[operator].push((index, call.clone()));
             }
