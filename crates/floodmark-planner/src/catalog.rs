@@ -43,12 +43,16 @@ impl Catalog {
 
     /// `table` in the default database, and `database.table` in any other.
     pub(crate) fn full_name(&self, path: &Path) -> Result<String> {
-        let database = match path.qualifiers.split_last() {
-            Some((database, catalog)) => self.database(catalog, database)?,
-            None => &self.current_database,
-        };
+        let database = self.database_of(path)?;
         let name = &path.last.text;
         Ok(if database == DEFAULT_DATABASE { name.clone() } else { format!("{database}.{name}") })
+    }
+
+    pub(crate) fn database_of(&self, path: &Path) -> Result<&String> {
+        match path.qualifiers.split_last() {
+            Some((database, catalog)) => self.database(catalog, database),
+            None => Ok(&self.current_database),
+        }
     }
 
     fn database(&self, catalog: &[Name], name: &Name) -> Result<&String> {
@@ -127,10 +131,15 @@ impl Catalog {
     }
 
     /// Whether the statement with this header has anything to do.
-    pub(crate) fn admits(&self, header: &Header) -> Result<bool> {
+    pub(crate) fn admits(&self, header: &Header, view: bool) -> Result<bool> {
         let name = self.full_name(&header.name)?;
         match self.objects.get(&(name.clone(), header.temporary)) {
             None | Some(Object::Broken) => Ok(true),
+            Some(object) if header.replace && matches!(object, Object::View(_)) != view => {
+                let (old, new) = if view { ("table", "view") } else { ("view", "table") };
+                Err(invalid(header.name.span(), format!("`{name}` is a {old}, which a {new} cannot replace"))
+                    .help("choose another name, or DROP it first"))
+            }
             Some(_) if header.replace || header.if_not_exists => Ok(header.replace),
             Some(_) => Err(invalid(header.name.span(), format!("`{name}` exists already"))
                 .help("choose another name, or DROP it first")),

@@ -11,6 +11,7 @@ use crate::Span;
 use crate::exprs::{index_or_push, name_of};
 use crate::plan::{
     AfterMatch, Aggregate, JoinKind, OverFrame, PatternElement, PatternValue, SortKey, Table, WindowKind,
+    WindowProperty,
 };
 
 #[derive(Clone)]
@@ -24,7 +25,16 @@ pub(crate) struct Rel {
     /// The number of nodes, counting a view each time that it is used.
     pub(crate) size: usize,
     /// What a STATE_TTL hint says about each input of a join or an aggregate.
-    pub(crate) ttl_hints_ms: [Option<i64>; 2],
+    pub(crate) ttl_hints: [Option<TtlHint>; 2],
+    /// On the result of a SELECT: the place of each table in its STATE_TTL hint.
+    pub(crate) written_hints: Vec<Span>,
+}
+
+/// One table's entry in a STATE_TTL hint.
+#[derive(Clone, Copy)]
+pub(crate) struct TtlHint {
+    pub(crate) ttl_ms: i64,
+    pub(crate) span: Span,
 }
 
 /// The output columns are those of the [`Node`](crate::plan::Node) of the same purpose.
@@ -96,11 +106,25 @@ impl Rel {
     pub(crate) fn new(op: Op, inputs: Vec<Rc<Self>>, fields: Vec<Field>, span: Span) -> Rc<Self> {
         let depth = 1 + inputs.iter().map(|input| input.depth).max().unwrap_or(0);
         let size = inputs.iter().fold(1, |size, input| input.size.saturating_add(size));
-        Rc::new(Self { op, inputs, fields, span, depth, size, ttl_hints_ms: [None; 2] })
+        Rc::new(Self {
+            op,
+            inputs,
+            fields,
+            span,
+            depth,
+            size,
+            ttl_hints: [None; 2],
+            written_hints: Vec::new(),
+        })
     }
 
-    pub(crate) fn with_ttl_hints(mut self: Rc<Self>, ttl_hints_ms: [Option<i64>; 2]) -> Rc<Self> {
-        Rc::make_mut(&mut self).ttl_hints_ms = ttl_hints_ms;
+    pub(crate) fn with_ttl_hints(mut self: Rc<Self>, ttl_hints: [Option<TtlHint>; 2]) -> Rc<Self> {
+        Rc::make_mut(&mut self).ttl_hints = ttl_hints;
+        self
+    }
+
+    pub(crate) fn with_written_hints(mut self: Rc<Self>, places: Vec<Span>) -> Rc<Self> {
+        Rc::make_mut(&mut self).written_hints = places;
         self
     }
 
@@ -171,6 +195,14 @@ impl Rel {
         Self::new(Op::Join { kind, conditions, as_of }, vec![self.clone(), right.clone()], fields, span)
     }
 
+    pub(crate) fn row_number(self: &Rc<Self>, ordering: Ordering, span: Span) -> Rc<Self> {
+        self.then(
+            Op::RowNumber(ordering),
+            vec![Field::new("ROW_NUMBER()", DataType::BIGINT.not_null())],
+            span,
+        )
+    }
+
     /// The keys, then the aggregates.
     pub(crate) fn aggregate(self: &Rc<Self>, aggregation: Aggregation, span: Span) -> Rc<Self> {
         let mut fields: Vec<_> = aggregation.keys.iter().map(|&key| self.fields[key].clone()).collect();
@@ -196,11 +228,8 @@ impl Rel {
 /// `window_start`, `window_end` and `window_time`.
 pub(crate) fn window_fields(time_type: DataType) -> Vec<Field> {
     let bound = DataType::timestamp(3).not_null();
-    vec![
-        Field::new("window_start", bound.clone()),
-        Field::new("window_end", bound),
-        Field::new("window_time", time_type),
-    ]
+    let field = |(property, data_type): (WindowProperty, _)| Field::new(property.name(), data_type);
+    WindowProperty::ALL.into_iter().zip([bound.clone(), bound, time_type]).map(field).collect()
 }
 
 /// The fields, made nullable if an outer join pads them.

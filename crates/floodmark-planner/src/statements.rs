@@ -96,8 +96,10 @@ impl Analysis<'_> {
             }
             Statement::CreateTable(create) => self.create_table(create),
             Statement::CreateView { header, columns, query } => {
-                let (admitted, rel) =
-                    both(self.catalog.admits(header), self.binder().view(query, &header.name.last, columns))?;
+                let (admitted, rel) = both(
+                    self.catalog.admits(header, true),
+                    self.binder().view(query, &header.name.last, columns),
+                )?;
                 if admitted { self.catalog.insert(header, Object::View(rel)) } else { Ok(()) }
             }
             Statement::CreateDatabase { name, if_not_exists } => {
@@ -147,7 +149,7 @@ impl Analysis<'_> {
     fn create_table(&mut self, create: &CreateTable) -> Result<()> {
         let (header, binder) = (&create.header, self.binder());
         let query = create.query.as_ref().map(|query| binder.ordered_query(query)).transpose();
-        let (admitted, query) = both(self.catalog.admits(header), query)?;
+        let (admitted, query) = both(self.catalog.admits(header, false), query)?;
         if !admitted {
             return Ok(());
         }

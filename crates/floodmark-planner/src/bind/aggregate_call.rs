@@ -38,7 +38,11 @@ impl ExprBinder<'_> {
         if matches!(name, "LAG" | "LEAD") {
             return Err(invalid(span, format!("{name} needs an OVER clause")));
         }
-        let mut call = self.aggregate_call(name, function, span)?;
+        // Its arguments are read before there are any results, even in ORDER BY.
+        let aliases_first = std::mem::take(&mut self.aliases_first);
+        let call = self.aggregate_call(name, function, span);
+        self.aliases_first = aliases_first;
+        let mut call = call?;
         let inner = |pending: &Pending| matches!(pending, Pending::Subquery(_) | Pending::Variable { .. });
         all(call.operands().map(|operand| self.allow(operand, "an aggregate function", inner)))?;
         if self.grouped {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use floodmark_expr::{DataType, Expr, Field, TypeKind, Value};
 
-use super::Binder;
-use super::correlation::{join_conditions, lift, too_correlated};
+use super::correlation::{is_correlated, join_conditions, lift, needs_group_by};
 use super::expression::ExprBinder;
 use super::scope::{Scope, Visible};
+use super::window::restore_window_names;
+use super::{Binder, NamedQuery};
 use crate::Span;
 use crate::catalog::Object;
 use crate::exprs::{call, conjuncts};
@@ -57,18 +58,36 @@ impl Binder<'_> {
                 )
             }
         };
-        let scope = scope_of(&rel.fields, from, table)?;
+        let mut scope = scope_of(&rel.fields, from, table)?;
+        match (&from.source, &from.alias) {
+            (Source::Table(path, _), None) if self.named_query(path).is_none() => {
+                let database = self.catalog.database_of(path)?;
+                scope.columns.iter_mut().for_each(|column| column.database = Some(database.clone()));
+            }
+            (Source::Window(_), alias) if alias.as_ref().is_none_or(|alias| alias.columns.is_empty()) => {
+                restore_window_names(&mut scope);
+            }
+            _ => {}
+        }
+
         Ok((self.within_limits(rel)?, scope))
     }
 
+    fn named_query(&self, path: &Path) -> Option<&NamedQuery> {
+        self.named_queries.iter().rfind(|named| path.qualifiers.is_empty() && named.name == path.last.text)
+    }
+
     pub(crate) fn named_table(&self, path: &Path, hinted: &Options) -> Result<Rc<Rel>> {
-        let named = self
-            .named_queries
-            .iter()
-            .rfind(|(name, _)| path.qualifiers.is_empty() && *name == path.last.text);
-        let object = match named {
-            Some((_, rel)) => rel.clone().map_or(Object::Broken, Object::View),
-            None => self.catalog.get(path, self.named_queries.iter().map(|(name, _)| name.as_str()))?,
+        let object = match self.named_query(path) {
+            Some(NamedQuery { rel: Some(rel), name, level })
+                if *level != self.level && is_correlated(rel) =>
+            {
+                let what = format!("reading the correlated WITH query `{name}` from a further subquery");
+                return Err(unsupported(path.span(), what)
+                    .help("join it in the FROM of the query that follows the WITH"));
+            }
+            Some(named) => named.rel.clone().map_or(Object::Broken, Object::View),
+            None => self.catalog.get(path, self.named_queries.iter().map(|named| named.name.as_str()))?,
         };
         match (object, hinted.first()) {
             (Object::Table(table), _) => {
@@ -107,11 +126,18 @@ impl Binder<'_> {
             }
             Source::Query { lateral: true, query } => {
                 let left = left?;
-                let rel = Binder { outer: Some(&left.1), ..self.clone() }.query(query)?;
+                let rel = self.subquery(query, &left.1)?;
                 let lifted = lift(&rel)?;
                 conditions = join_conditions(&lifted.outer_conditions(), left.0.width());
-                if lifted.lost_empty_row || (join.kind.pads_left() && !conditions.is_empty()) {
-                    return Err(too_correlated(join.right.span));
+                if lifted.lost_empty_row {
+                    return Err(needs_group_by(join.right.span));
+                }
+                if join.kind.pads_left() && !conditions.is_empty() {
+                    return Err(unsupported(
+                        join.right.span,
+                        "a RIGHT or FULL join with a correlated subquery",
+                    )
+                    .help("use JOIN or LEFT JOIN, or move the comparison to ON"));
                 }
                 (left, (lifted.rel, scope_of(&rel.fields, &join.right, None)?))
             }
@@ -128,8 +154,8 @@ impl Binder<'_> {
         let on = self.on_condition(&join.constraint, &scope);
         let (as_of, on) = both(as_of.transpose(), on)?;
         conditions.extend(on);
-        let ttl_hints_ms = [&join.left, &join.right].map(|side| self.state_ttls.get(side));
-        let rel = left.join(&right, join.kind, conditions, as_of, span).with_ttl_hints(ttl_hints_ms);
+        let ttl_hints = [&join.left, &join.right].map(|side| self.state_ttls.get(side));
+        let rel = left.join(&right, join.kind, conditions, as_of, span).with_ttl_hints(ttl_hints);
         let rel = rel.select(0..scope.columns.len());
         for (column, field) in scope.columns.iter_mut().zip(&rel.fields) {
             column.field.data_type = field.data_type.clone();
@@ -264,7 +290,7 @@ fn merge(
             _ => rel.column(a),
         };
         let field = Field::new(scope.name(a), value.data_type.clone());
-        columns.push(Visible { table: None, field, qualified_only: false });
+        columns.push(Visible::new(field, None));
         exprs.push(value);
         scope.columns[a].qualified_only = true;
         scope.columns[b].qualified_only = true;

@@ -125,7 +125,7 @@ impl Stage<'_> {
         let key_count = keys.len();
         let rel = input
             .aggregate(Aggregation { keys, aggregates, window }, span)
-            .with_ttl_hints([self.ttl_hint_ms, None]);
+            .with_ttl_hints([self.ttl_hint, None]);
         self.resolved
             .extend(offsets.into_iter().map(|(index, offset)| (index, rel.column(key_count + offset))));
         for index in used {

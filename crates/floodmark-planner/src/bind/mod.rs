@@ -38,12 +38,23 @@ pub(crate) struct Binder<'a> {
     aggregate_functions: &'a [AggregateSignature],
     settings: &'a Settings,
     limits: Limits,
-    /// The queries named by WITH, innermost last. `None` is one that has problems.
-    named_queries: Vec<(String, Option<Rc<Rel>>)>,
+    /// The queries named by WITH, innermost last.
+    named_queries: Vec<NamedQuery>,
     /// The columns of the query that this is a subquery of.
     outer: Option<&'a Scope>,
+    /// How many subqueries with an `outer` this is inside.
+    level: usize,
     /// Those of the innermost SELECT.
     state_ttls: StateTtls,
+}
+
+#[derive(Clone)]
+struct NamedQuery {
+    name: String,
+    /// `None` if it has problems.
+    rel: Option<Rc<Rel>>,
+    /// The level at which it is defined, which says whose columns its outer ones are.
+    level: usize,
 }
 
 impl<'a> Binder<'a> {
@@ -54,8 +65,18 @@ impl<'a> Binder<'a> {
         settings: &'a Settings,
         limits: Limits,
     ) -> Self {
-        let (named_queries, outer, state_ttls) = Default::default();
-        Self { catalog, session, aggregate_functions, settings, limits, named_queries, outer, state_ttls }
+        let (named_queries, outer, level, state_ttls) = Default::default();
+        Self {
+            catalog,
+            session,
+            aggregate_functions,
+            settings,
+            limits,
+            named_queries,
+            outer,
+            level,
+            state_ttls,
+        }
     }
 
     fn within_limits(&self, rel: Rc<Rel>) -> Result<Rc<Rel>> {

@@ -1,6 +1,6 @@
 //! Binds functions with OVER.
 
-use floodmark_expr::{DataType, Expr, Field};
+use floodmark_expr::{DataType, Expr};
 
 use super::expression::ExprBinder;
 use super::pending::{AggregateCall, OrderBy, OverWindow, Pending, place_ordering};
@@ -208,11 +208,7 @@ impl Stage<'_> {
             members.into_iter().map(|(index, call)| (index, call.map_or(0, &mut place))).collect();
         let input = input.finish(span);
         let rel = if aggregates.is_empty() {
-            input.then(
-                Op::RowNumber(ordering),
-                vec![Field::new("ROW_NUMBER()", DataType::BIGINT.not_null())],
-                span,
-            )
+            input.row_number(ordering, span)
         } else {
             let added = aggregates.iter().map(|aggregate| input.aggregate_field(aggregate)).collect();
             input.then(Op::Over { window: ordering, frame: window.frame, aggregates }, added, span)

@@ -4,11 +4,11 @@ use std::rc::Rc;
 
 use floodmark_expr::{DataType, Expr, Field};
 
-use super::Binder;
 use super::expression::ExprBinder;
 use super::pending::AggregateCall;
 use super::scope::{Scope, check_distinct, renamed};
 use super::select::Unsorted;
+use super::{Binder, NamedQuery};
 use crate::Span;
 use crate::exprs::call;
 use crate::plan::JoinKind;
@@ -20,6 +20,11 @@ impl Binder<'_> {
     /// A query inside another. As in Flink, its ORDER BY counts only with a LIMIT or OFFSET.
     pub(super) fn query(&self, query: &ast::Query) -> Result<Rc<Rel>> {
         self.with_named_queries(query, false)
+    }
+
+    /// A query that may read the columns of `outer`.
+    pub(super) fn subquery(&self, query: &ast::Query, outer: &Scope) -> Result<Rc<Rel>> {
+        Binder { outer: Some(outer), level: self.level + 1, ..self.clone() }.query(query)
     }
 
     /// The query of a statement.
@@ -35,7 +40,8 @@ impl Binder<'_> {
         let mut inner = self.clone();
         let named = all(query.with.iter().map(|(alias, query)| {
             let rel = inner.query(query).and_then(|rel| with_names(rel, &alias.name, &alias.columns));
-            inner.named_queries.push((alias.name.text.clone(), rel.as_ref().ok().cloned()));
+            let (name, level) = (alias.name.text.clone(), self.level);
+            inner.named_queries.push(NamedQuery { name, rel: rel.as_ref().ok().cloned(), level });
             rel
         }));
         both(named, inner.sorted(query, ordered)).map(|(_, rel)| rel)
@@ -46,14 +52,19 @@ impl Binder<'_> {
     }
 
     fn sorted(&self, query: &ast::Query, ordered: bool) -> Result<Rc<Rel>> {
+        let has_range = query.limit.is_some() || query.offset > 0;
         let Unsorted { mut rel, width, order_by } = match &query.body {
             Body::Select(select) => self.select(select, &query.order_by)?,
             Body::Nested(inner) if query.order_by.is_empty() => {
-                self.order_result(&self.with_named_queries(inner, ordered)?, &[])?
+                let inner = self.with_named_queries(inner, ordered || has_range)?;
+                match with_range(&inner, query) {
+                    Some(limited) if has_range && !ordered => return Ok(limited),
+                    _ => self.order_result(&inner, &[])?,
+                }
             }
             body => self.order_result(&self.body(body)?, &query.order_by)?,
         };
-        if (ordered && !order_by.is_empty()) || query.limit.is_some() || query.offset > 0 {
+        if (ordered && !order_by.is_empty()) || has_range {
             rel = rel.then(
                 Op::Sort { order_by, offset: query.offset, limit: query.limit },
                 Vec::new(),
@@ -113,6 +124,19 @@ impl Binder<'_> {
         let field = |(index, data_type)| Field::new(format!("EXPR${index}"), data_type);
         Ok(Rel::new(Op::Values(cast), Vec::new(), types.into_iter().enumerate().map(field).collect(), span))
     }
+}
+
+/// Gives the LIMIT and OFFSET of `query` to the ORDER BY that `rel` ends with, if that has none.
+fn with_range(rel: &Rel, query: &ast::Query) -> Option<Rc<Rel>> {
+    let (op, input) = match &rel.op {
+        Op::Sort { order_by, offset: 0, limit: None } => (
+            Op::Sort { order_by: order_by.clone(), offset: query.offset, limit: query.limit },
+            rel.inputs[0].clone(),
+        ),
+        Op::Project(_) => (rel.op.clone(), with_range(&rel.inputs[0], query)?),
+        _ => return None,
+    };
+    Some(Rel::new(op, vec![input], rel.fields.clone(), rel.span))
 }
 
 /// A named query with the column names that it lists, if any.

@@ -2,6 +2,8 @@
 
 use floodmark_expr::{Expr, Field};
 
+use crate::Span;
+use crate::catalog::check_catalog;
 use crate::problems::{Problems, Result, invalid};
 use crate::syntax::ast::{Alias, Name, Path};
 
@@ -14,19 +16,30 @@ pub(super) struct Scope {
 #[derive(Clone)]
 pub(super) struct Visible {
     pub(super) table: Option<String>,
+    /// That of a table or view that goes by its own name.
+    pub(super) database: Option<String>,
     pub(super) field: Field,
     /// USING has merged it with its twin, so it is found only with its table's name.
     pub(super) qualified_only: bool,
+    /// A window function has added it to an input that has a column of this name.
+    pub(super) repeats_input: bool,
+}
+
+impl Visible {
+    pub(super) fn new(field: Field, table: Option<&str>) -> Self {
+        Self {
+            table: table.map(str::to_owned),
+            database: None,
+            field,
+            qualified_only: false,
+            repeats_input: false,
+        }
+    }
 }
 
 impl Scope {
     pub(super) fn new(fields: &[Field], table: Option<&str>) -> Self {
-        let visible = |field: &Field| Visible {
-            table: table.map(str::to_owned),
-            field: field.clone(),
-            qualified_only: false,
-        };
-        Self { columns: fields.iter().map(visible).collect() }
+        Self { columns: fields.iter().map(|field| Visible::new(field.clone(), table)).collect() }
     }
 
     pub(super) fn aliased(fields: &[Field], alias: &Alias) -> Result<Self> {
@@ -39,6 +52,19 @@ impl Scope {
 
     pub(super) fn has_table(&self, table: &str) -> bool {
         self.columns.iter().any(|column| column.table.as_deref() == Some(table))
+    }
+
+    /// Whether `[[catalog.]database.]table` names a table here.
+    pub(super) fn is_table(&self, parts: &[&Name]) -> bool {
+        let (database, table) = match parts {
+            [table] => return self.has_table(&table.text),
+            [database, table] => (database, table),
+            [catalog, database, table] if check_catalog(catalog).is_ok() => (database, table),
+            _ => return false,
+        };
+        self.columns.iter().any(|column| {
+            column.table.as_ref() == Some(&table.text) && column.database.as_ref() == Some(&database.text)
+        })
     }
 
     /// The indexes of a table's columns, or of all that `*` gives.
@@ -57,6 +83,9 @@ impl Scope {
         let found: Vec<_> = self.indexes(table).filter(|&index| self.name(index) == name.text).collect();
         if found.len() < 2 {
             return Ok(found.first().copied());
+        }
+        if found.iter().any(|&index| self.columns[index].repeats_input) {
+            return Err(ambiguous_window_column(&name.text, name.span));
         }
         let tables = found.iter().filter_map(|&index| self.columns[index].table.as_ref());
         let choices: Vec<_> = tables.map(|table| format!("{table}.{}", name.text)).collect();
@@ -77,6 +106,7 @@ impl Scope {
         // A catalog and a database may come before the table.
         for skipped in 0..=2 {
             if let [table, name, ..] = &parts[skipped.min(parts.len())..]
+                && self.is_table(&parts[..=skipped])
                 && let Some(column) = self.find(Some(&table.text), name)?
             {
                 return Ok(Some((column, skipped + 2)));
@@ -91,10 +121,11 @@ impl Scope {
     }
 
     pub(super) fn unknown(&self, path: &Path) -> Problems {
-        match path.parts().as_slice() {
-            [table, name, ..] if self.has_table(&table.text) => self.unknown_column(Some(&table.text), name),
-            [table, _, ..] => self.unknown_table(table),
-            _ => self.unknown_column(None, &path.last),
+        let parts = path.parts();
+        match (1..parts.len()).find(|&length| self.is_table(&parts[..length])) {
+            Some(length) => self.unknown_column(Some(&parts[length - 1].text), parts[length]),
+            None if parts.len() > 1 => self.unknown_table(parts[0]),
+            None => self.unknown_column(None, &path.last),
         }
     }
 
@@ -116,6 +147,11 @@ impl Scope {
         }
         problem.suggest(&name.text, "columns", self.indexes(table).map(|index| self.name(index)))
     }
+}
+
+pub(super) fn ambiguous_window_column(name: &str, span: Span) -> Problems {
+    invalid(span, format!("the column `{name}` is ambiguous: the window adds one, and its input has one"))
+        .help(format!("leave it out of the input, or rename it there, as in {name} AS inner_{name}"))
 }
 
 /// The fields with the names that `owner` lists, if it lists any.

@@ -9,13 +9,13 @@ use super::Binder;
 use super::expression::ExprBinder;
 use super::group_by::{GroupBy, always_has_key};
 use super::pending::{OUTER, OrderBy, PENDING, Pending};
-use super::scope::{Scope, check_distinct, uniquified};
+use super::scope::{Scope, ambiguous_window_column, check_distinct, uniquified};
 use super::state_ttl::StateTtls;
 use crate::Span;
 use crate::exprs::{call, conjuncts, index_or_push, try_replace};
 use crate::plan::SortKey;
 use crate::problems::{Problems, Result, all, both, invalid};
-use crate::rel::Rel;
+use crate::rel::{Rel, TtlHint};
 use crate::syntax::ast::{self, ExprKind, Path, SelectItem};
 
 /// A bound expression and its place.
@@ -50,8 +50,10 @@ impl Binder<'_> {
         terms.windows = &select.windows;
         terms.grouped = select.group_by.as_ref().is_some_and(|group_by| always_has_key(&group_by.groupings));
         let clauses = terms.clauses(select, order_by)?;
-        let ttl_hint_ms = select.from.as_ref().and_then(|from| binder.state_ttls.get(from));
-        Stage { terms: &terms, rel, keys: None, resolved: HashMap::new(), ttl_hint_ms }.build(clauses, select)
+        let ttl_hint = select.from.as_ref().and_then(|from| binder.state_ttls.get(from));
+        let stage = Stage { terms: &terms, rel, keys: None, resolved: HashMap::new(), ttl_hint };
+        let rows = stage.build(clauses, select)?;
+        Ok(Unsorted { rel: rows.rel.with_written_hints(binder.state_ttls.places()), ..rows })
     }
 }
 
@@ -90,7 +92,9 @@ impl ExprBinder<'_> {
     /// A key of a query's ORDER BY, where a number counts the query's columns.
     pub(super) fn result_order(&mut self, key: &ast::OrderKey) -> Result<OrderBy> {
         let mut bound = self.order_by(key)?;
-        if let Some(number) = bound.expr.as_literal().and_then(|value| value.as_int()) {
+        if let ExprKind::Literal(literal) = &key.expr.kind
+            && let Some(number) = literal.as_literal().and_then(|value| value.as_int())
+        {
             let item =
                 usize::try_from(number.saturating_sub(1)).ok().and_then(|index| self.aliases.get(index));
             let missing = || invalid(key.expr.span, format!("the query has no column number {number}"));
@@ -126,14 +130,14 @@ impl ExprBinder<'_> {
     fn star(&mut self, path: Option<&Path>, span: Span) -> Result<Vec<(String, Expr)>> {
         let scope = self.scope;
         let table = path.map(|path| path.last.text.as_str());
-        let Some(path) = path.filter(|path| !scope.has_table(&path.last.text)) else {
+        let Some(path) = path.filter(|path| !scope.is_table(&path.parts())) else {
             if scope.columns.is_empty() {
                 return Err(invalid(span, "SELECT * needs a FROM clause"));
             }
-            return Ok(scope
-                .indexes(table)
-                .map(|index| (scope.name(index).to_owned(), scope.column(index)))
-                .collect());
+            return all(scope.indexes(table).map(|index| match scope.name(index) {
+                name if scope.columns[index].repeats_input => Err(ambiguous_window_column(name, span)),
+                name => Ok((name.to_owned(), scope.column(index))),
+            }));
         };
         if scope.resolve(&path.parts())?.is_none() {
             return Err(scope.unknown_table(path.parts()[0]));
@@ -157,7 +161,7 @@ pub(super) struct Stage<'a> {
     /// The value of each pending part whose operator has been built.
     pub(super) resolved: HashMap<usize, Expr>,
     /// For its groups, if a STATE_TTL hint names its only table.
-    pub(super) ttl_hint_ms: Option<i64>,
+    pub(super) ttl_hint: Option<TtlHint>,
 }
 
 impl Stage<'_> {
@@ -196,7 +200,7 @@ impl Stage<'_> {
         let hidden: Vec<_> = exprs[width..].iter().map(|expr| self.rel.name_of(expr)).collect();
         let rel = self.rel.project(exprs, uniquified(names).into_iter().chain(hidden), select.span);
         let rel = if select.distinct {
-            rel.distinct(select.span).with_ttl_hints([self.ttl_hint_ms, None])
+            rel.distinct(select.span).with_ttl_hints([self.ttl_hint, None])
         } else {
             rel
         };

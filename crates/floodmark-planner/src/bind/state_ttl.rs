@@ -3,12 +3,14 @@
 use floodmark_runtime::options::parse_duration;
 use floodmark_time::duration::millis;
 
+use crate::Span;
 use crate::problems::{Result, all, invalid};
+use crate::rel::TtlHint;
 use crate::syntax::ast::{self, Source};
 
 /// The times to live in one SELECT's hint.
 #[derive(Clone, Default)]
-pub(super) struct StateTtls(Vec<(String, i64)>);
+pub(super) struct StateTtls(Vec<(String, TtlHint)>);
 
 impl StateTtls {
     pub(super) fn of(select: &ast::Select) -> Result<Self> {
@@ -26,14 +28,18 @@ impl StateTtls {
                 invalid(table.span, format!("the time to live of `{}` is not a duration", table.text))
                     .help("write one such as '1d', or '0s' for ever")
             })?;
-            Ok((table.text.clone(), millis(ttl)))
+            Ok((table.text.clone(), TtlHint { ttl_ms: millis(ttl), span: table.span }))
         }));
         ttls.map(Self)
     }
 
     /// The time to live of the state that is kept of an item of FROM.
-    pub(super) fn get(&self, table: &ast::From) -> Option<i64> {
-        self.0.iter().find(|(hinted, _)| Some(hinted.as_str()) == name(table)).map(|(_, ttl_ms)| *ttl_ms)
+    pub(super) fn get(&self, table: &ast::From) -> Option<TtlHint> {
+        self.0.iter().find(|(hinted, _)| Some(hinted.as_str()) == name(table)).map(|(_, hint)| *hint)
+    }
+
+    pub(super) fn places(&self) -> Vec<Span> {
+        self.0.iter().map(|(_, hint)| hint.span).collect()
     }
 }
 

@@ -4,8 +4,7 @@ use std::rc::Rc;
 
 use floodmark_expr::{DataType, Expr};
 
-use super::Binder;
-use super::correlation::{empty_row, join_conditions, lift, too_correlated};
+use super::correlation::{join_conditions, lift, needs_group_by, too_correlated};
 use super::expression::ExprBinder;
 use super::pending::{AggregateCall, INNER, Pending, Subquery, Test};
 use super::select::Stage;
@@ -17,33 +16,29 @@ use crate::rel::{Aggregation, Extension, Op, Rel};
 use crate::syntax::ast::{self, ExprKind};
 
 impl ExprBinder<'_> {
-    fn inner_query(&self, query: &ast::Query) -> Result<Rc<Rel>> {
-        Binder { outer: Some(self.scope), ..self.binder.clone() }.query(query)
-    }
-
     fn defer_subquery(&mut self, rel: &Rc<Rel>, test: Test, data_type: DataType, span: Span) -> Result<Expr> {
         let lifted = lift(rel)?;
         if lifted.lost_empty_row && !matches!(test, Test::Value { if_empty: Some(_) }) {
-            return Err(too_correlated(span));
+            return Err(needs_group_by(span));
         }
         let subquery = Subquery { conditions: lifted.outer_conditions(), rel: lifted.rel, test };
         Ok(self.defer(Pending::Subquery(subquery), data_type, span))
     }
 
     pub(super) fn scalar_subquery(&mut self, query: &ast::Query, span: Span) -> Result<Expr> {
-        let rel = self.inner_query(query)?;
+        let rel = self.binder.subquery(query, self.scope)?;
         let [field] = rel.fields.as_slice() else {
             return Err(invalid(
                 span,
                 format!("a subquery used as a value needs one column, not {}", rel.width()),
             ));
         };
-        let if_empty = empty_row(&rel).and_then(|row| row.into_iter().next());
+        let if_empty = self.binder.empty_row(&rel)?.and_then(|row| row.into_iter().next());
         self.defer_subquery(&rel, Test::Value { if_empty }, field.data_type.with_nullable(true), span)
     }
 
     pub(super) fn exists(&mut self, query: &ast::Query, span: Span) -> Result<Expr> {
-        let mut rel = self.inner_query(query)?;
+        let mut rel = self.binder.subquery(query, self.scope)?;
         // Neither what it selects nor how many rows beyond the first can matter.
         while matches!(rel.op, Op::Project(_) | Op::Sort { offset: 0, limit: Some(1..), .. }) {
             rel = rel.inputs[0].clone();
@@ -62,7 +57,7 @@ impl ExprBinder<'_> {
             ExprKind::Operator("ROW", fields) if comparison == "=" => self.bind_all(fields),
             _ => self.bind(value).map(|value| vec![value]),
         };
-        let (values, rel) = both(values, self.inner_query(query))?;
+        let (values, rel) = both(values, self.binder.subquery(query, self.scope))?;
         if values.len() != rel.width() {
             let message = format!(
                 "this compares {} value(s) with a subquery of {} column(s)",

@@ -42,6 +42,14 @@ impl Binder<'_> {
     }
 }
 
+/// A plan numbers the window's columns where its input has their names. To a query they are ambiguous.
+pub(super) fn restore_window_names(scope: &mut Scope) {
+    for (column, property) in scope.columns.iter_mut().rev().zip(WindowProperty::ALL.into_iter().rev()) {
+        column.repeats_input = column.field.name != property.name();
+        property.name().clone_into(&mut column.field.name);
+    }
+}
+
 /// The type of `window_time` for windows over `time`.
 fn window_time_type(time: &Expr, span: Span) -> Result<DataType> {
     let kind = match &time.data_type.kind {

@@ -11,8 +11,6 @@ use crate::plan::{Aggregate, Column, Node, Plan, TimeAttribute, WindowKind, Wind
 use crate::problems::Result;
 use crate::rel::{Aggregation, Rel, window_fields};
 
-const PROPERTIES: [WindowProperty; 3] = [WindowProperty::Start, WindowProperty::End, WindowProperty::Time];
-
 /// A window aggregate before its columns are known.
 struct Windowed {
     input: Arc<Plan>,
@@ -44,6 +42,7 @@ impl Lowering<'_> {
             aggregate.distinct || (input.is_updating() && !is_running_total)
         };
         let [ttl_hint_ms, _] = self.ttl_hints_ms(rel);
+        self.mark_hints_applied(rel);
         if !keys.is_empty() || aggregates.iter().any(keeps_values) {
             let kept = if keys.is_empty() { "every value" } else { "every key" };
             self.note_hinted_growth(what, kept, ttl_hint_ms, rel.span);
@@ -81,9 +80,10 @@ impl Lowering<'_> {
 
         let mut next_key = 0..key_count;
         let position = |property: &Option<WindowProperty>| match property {
-            Some(property) => {
-                PROPERTIES.iter().position(|known| known == property).map(|index| first_property + index)
-            }
+            Some(property) => WindowProperty::ALL
+                .iter()
+                .position(|known| known == property)
+                .map(|index| first_property + index),
             None => next_key.next(),
         };
         Ok(plan.select(window.properties.iter().filter_map(position).chain(key_count..first_property)))
@@ -109,7 +109,7 @@ impl Lowering<'_> {
             windowing,
             keys,
             aggregates,
-            properties: PROPERTIES.to_vec(),
+            properties: WindowProperty::ALL.to_vec(),
             emit,
         };
         Ok(self.track(Plan::new(node, columns), "the 'table.exec.emit.*' settings"))

@@ -61,6 +61,9 @@ impl Lowering<'_> {
         }
         self.note_volatile(&sides.conditions, rel.span);
         let strategy = self.join_strategy(&mut sides, as_of)?;
+        if strategy == JoinStrategy::Regular {
+            self.mark_hints_applied(rel);
+        }
         let (plan, columns) = build(sides, strategy, rel)?;
         let what = if kind == JoinKind::Anti { "NOT IN, NOT EXISTS or EXCEPT" } else { "an outer join" };
         Ok(self.track(plan, what).select(columns))

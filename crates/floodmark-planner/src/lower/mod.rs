@@ -34,11 +34,14 @@ pub(crate) struct Lowering<'a> {
     notes: Vec<Diagnostic>,
     /// The first operator of the current query that makes it update, for messages.
     updating_because: Option<String>,
+    /// The places of the STATE_TTL hints that an operator has taken.
+    applied_hints: Vec<Span>,
 }
 
 impl<'a> Lowering<'a> {
     pub(crate) fn new(settings: &'a Settings, session: &'a Session) -> Self {
-        let mut lowering = Self { settings, session, notes: Vec::new(), updating_because: None };
+        let mut lowering =
+            Self { settings, session, notes: Vec::new(), updating_because: None, applied_hints: Vec::new() };
         lowering.note_settings();
         lowering
     }
@@ -129,6 +132,7 @@ impl<'a> Lowering<'a> {
             }
             Op::Match(search) => self.match_recognize(rel, search)?,
         };
+        self.note_unapplied_hints(rel);
         self.filter(&plan, &filters, span)
     }
 

@@ -7,11 +7,8 @@ use super::windows::window_column;
 use crate::exprs::is_call;
 use crate::plan::{ColumnSource, Plan, Table, TimeAttribute};
 use crate::rel::Rel;
-use crate::settings::STATE_TTL;
+use crate::settings::{IDLE_TIMEOUT, ORDER, STATE_TTL};
 use crate::{Diagnostic, Span};
-
-const ORDER: &str = "floodmark.order";
-const IDLE_TIMEOUT: &str = "table.exec.source.idle-timeout";
 
 impl Lowering<'_> {
     fn is_positive(&self, key: &str) -> bool {
@@ -20,7 +17,23 @@ impl Lowering<'_> {
 
     /// The STATE_TTL hints of `rel`. Nothing expires in batch mode.
     pub(super) fn ttl_hints_ms(&self, rel: &Rel) -> [Option<i64>; 2] {
-        if self.settings.is_batch() { [None; 2] } else { rel.ttl_hints_ms }
+        if self.settings.is_batch() { [None; 2] } else { rel.ttl_hints.map(|hint| Some(hint?.ttl_ms)) }
+    }
+
+    /// `rel` has become an operator that goes by its hints.
+    pub(super) fn mark_hints_applied(&mut self, rel: &Rel) {
+        if !self.settings.is_batch() {
+            self.applied_hints.extend(rel.ttl_hints.iter().flatten().map(|hint| hint.span));
+        }
+    }
+
+    pub(super) fn note_unapplied_hints(&mut self, rel: &Rel) {
+        for &span in rel.written_hints.iter().filter(|span| !self.applied_hints.contains(span)) {
+            self.notes.push(Diagnostic::note(span, "the hint STATE_TTL has no effect on this table").with_help(format!(
+                "it serves a stream's regular join, or GROUP BY without a window, that reads the table directly; \
+                 '{STATE_TTL}' serves other operators too"
+            )));
+        }
     }
 
     /// `what` keeps `kept` for as long as the job runs.

@@ -73,10 +73,7 @@ pub(super) fn window_column(plan: &Plan, column: usize) -> Option<(WindowPropert
         |input: &Plan| (column < input.columns.len()).then(|| window_column(input, column)).flatten();
     match &plan.node {
         Node::WindowTable { input, windowing, .. } => match column.checked_sub(input.columns.len()) {
-            Some(index) => {
-                let property = [WindowProperty::Start, WindowProperty::End, WindowProperty::Time][index];
-                Some((property, WindowOrigin::of(windowing, input)?))
-            }
+            Some(index) => Some((WindowProperty::ALL[index], WindowOrigin::of(windowing, input)?)),
             None => None,
         },
         Node::WindowAggregate { input, windowing, keys, aggregates, properties, .. }

@@ -29,6 +29,19 @@ pub enum WindowProperty {
     Time,
 }
 
+impl WindowProperty {
+    /// In the order of a window's columns.
+    pub(crate) const ALL: [Self; 3] = [Self::Start, Self::End, Self::Time];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Start => "window_start",
+            Self::End => "window_end",
+            Self::Time => "window_time",
+        }
+    }
+}
+
 /// Flink's `table.exec.emit.*` settings. By default a window emits once.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Emit {

@@ -6,8 +6,13 @@ use std::path::{Path, PathBuf};
 use floodmark_planner::{Environment, plan_script};
 
 /// The exceptions that Flink throws while it plans. Any other comes from the data.
-const PLANNING_ERRORS: [&str; 4] =
-    ["SqlValidatorException", "ValidationException", "TableException", "ParseException"];
+const PLANNING_ERRORS: [&str; 5] = [
+    "TableAlreadyExistException",
+    "SqlValidatorException",
+    "ValidationException",
+    "TableException",
+    "ParseException",
+];
 
 fn check(case: &Path) -> Result<(), Box<dyn std::error::Error>> {
     let planned = plan_script(&fs::read_to_string(case.join("job.sql"))?, &Environment::default());

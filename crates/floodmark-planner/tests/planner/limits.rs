@@ -83,6 +83,16 @@ fn what_grows_exponentially_meets_the_limit_on_size() {
 }
 
 #[test]
+fn the_value_of_a_subquery_without_rows_does_not_double_with_each_level() {
+    let doubled = |first: &str| {
+        let count = format!("SELECT {first} AS c FROM (VALUES 1)");
+        refusal(&format!("SELECT ({})", nested("SELECT c + c AS c FROM (", &count, ")", 40)))
+    };
+    assert_eq!(doubled("COUNT(*)"), "");
+    assert!(doubled("COUNT(*) + RAND()").contains("terms in an expression"));
+}
+
+#[test]
 fn the_size_of_a_script_can_be_raised() {
     let script = format!("SELECT 1 --{}", "x".repeat(2 << 20));
     let message = refusal(&script);

@@ -1,0 +1,11 @@
+CREATE TABLE orders (
+  id INT,
+  buyer STRING,
+  city STRING,
+  quantity INT,
+  price DECIMAL(8, 2),
+  ts TIMESTAMP(3),
+  WATERMARK FOR ts AS ts - INTERVAL '5' SECOND
+) WITH ('connector' = 'filesystem', 'path' = 'orders.csv', 'format' = 'csv', 'csv.null-literal' = 'null');
+
+SELECT default_catalog.default_database.orders.id, default_database.orders.buyer FROM orders;

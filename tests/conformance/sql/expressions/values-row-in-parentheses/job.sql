@@ -1,0 +1,1 @@
+SELECT * FROM (VALUES (ROW(1, 2)), (ROW(3, 4)));
