@@ -1,6 +1,8 @@
 //! Binds CREATE TABLE.
 
-use floodmark_expr::{DataType, Expr, Field, TypeKind};
+use std::sync::Arc;
+
+use floodmark_expr::{DataType, Expr, Field, Session, TypeKind};
 
 use super::Binder;
 use super::expression::ExprBinder;
@@ -21,6 +23,21 @@ impl Table {
             self.options.insert(key.text.clone(), value.clone());
             self.option_spans.insert(key.text.clone(), key.span);
         }
+    }
+
+    /// With the constant parts of its expressions computed in the time zone of a job that reads it.
+    pub(crate) fn folded(&self, session: &Session) -> Arc<Self> {
+        let mut table = self.clone();
+        for own in &mut table.columns {
+            if let ColumnSource::Computed(expr) = &mut own.source {
+                *expr = expr.fold(session);
+            }
+        }
+        if let Some(watermark) = &mut table.watermark {
+            watermark.expression = watermark.expression.fold(session);
+        }
+        table.dropped_from = table.dropped_from.map(|origin| origin.folded(session));
+        Arc::new(table)
     }
 
     fn position(&self, name: &str) -> Option<usize> {
@@ -153,7 +170,7 @@ impl Binder<'_> {
             }
             own.column.data_type = bound.data_type.clone();
             own.column.time_attribute = is_call(&bound, "PROCTIME").then_some(TimeAttribute::Processing);
-            own.source = ColumnSource::Computed(bound.fold(self.session));
+            own.source = ColumnSource::Computed(bound);
             Ok(())
         }))
         .map(drop)
@@ -183,7 +200,7 @@ impl Binder<'_> {
             std::mem::discriminant(&bound.data_type.kind) == std::mem::discriminant(&data_type.kind);
         let fits = same_kind && bound.data_type.units_per_milli() == 1;
         let bound = if fits { bound } else { bound.cast(data_type).at(expression.span)? };
-        Ok(Watermark { column, expression: bound.fold(self.session) })
+        Ok(Watermark { column, expression: bound })
     }
 }
 

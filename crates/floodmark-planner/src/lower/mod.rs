@@ -172,7 +172,7 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
-    fn scan(&mut self, table: &Arc<Table>, span: Span) -> Result<Arc<Plan>> {
+    fn scan(&mut self, table: &Table, span: Span) -> Result<Arc<Plan>> {
         if self.settings.is_batch() && table.is_endless() {
             return Err(invalid(
                 span,
@@ -182,7 +182,7 @@ impl<'a> Lowering<'a> {
         }
         self.note_table(table, span);
         let columns: Vec<_> = table.columns.iter().map(|own| own.column.clone()).collect();
-        let scan = Node::Scan { table: table.clone(), projection: (0..columns.len()).collect() };
+        let scan = Node::Scan { table: table.folded(self.session), projection: (0..columns.len()).collect() };
         let scan = self.track(Plan::new(scan, columns), format!("the changelog `{}`", table.name));
         let repeats_changes = table.has_change_format() && self.settings.flag(CDC_DUPLICATES)? == Some(true);
         if !repeats_changes && !table.is_upsert() {
