@@ -2,10 +2,6 @@
 
 use crate::plan::Table;
 
-/// The formats whose records are changes.
-const CHANGE_FORMATS: [&str; 5] =
-    ["debezium-json", "debezium-avro-confluent", "canal-json", "maxwell-json", "ogg-json"];
-
 impl Table {
     pub(crate) fn option(&self, key: &str) -> Option<&str> {
         self.options.get(key).map(String::as_str)
@@ -20,9 +16,7 @@ impl Table {
     }
 
     pub(crate) fn has_change_format(&self) -> bool {
-        self.option("format")
-            .or(self.option("value.format"))
-            .is_some_and(|format| CHANGE_FORMATS.contains(&format))
+        self.option("format").or(self.option("value.format")) == Some("debezium-json")
     }
 
     pub(crate) fn takes_only_inserts(&self) -> bool {
