@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{BooleanArray, UInt32Array, new_empty_array};
 use arrow::compute::take;
 use floodmark_expr::{Evaluator, arrow_error};
-use floodmark_planner::plan::{Join, JoinKind, Plan};
+use floodmark_planner::plan::{Join, JoinKind, Node, Plan};
 use floodmark_runtime::sink::Run;
 use floodmark_runtime::{
     AnyBatch, Context, Error, Graph, Job, Lineage, Result, Settings, Sink, SinkWriter, Stream, Transform,
@@ -30,8 +30,11 @@ pub(super) fn build(builder: &mut Builder<'_>, join: &Join) -> Result<Stream> {
     let compile = |condition| Evaluator::new(condition, &builder.functions.session);
     let condition = join.condition.as_ref().map(compile).transpose()?;
     let (mut graph, collected) = (Graph::default(), Collected::default());
-    let stream = Builder::new(&mut graph, builder.functions.clone(), builder.options.clone(), None)
-        .stream(&join.right)?;
+    refuse_stream_of_host(builder, &join.right)?;
+    let mut reader = Builder::new(&mut graph, builder.functions.clone(), builder.options.clone(), None);
+    let stream = reader.stream(&join.right);
+    reader.into_diagnostics().into_iter().for_each(|diagnostic| builder.report(diagnostic));
+    let stream = stream?;
     graph.sink("lookup", stream, Arc::new(collected.clone()));
 
     let (graph, table, owned) = (Mutex::new(graph), OnceLock::new(), join.clone());
@@ -43,6 +46,21 @@ pub(super) fn build(builder: &mut Builder<'_>, join: &Join) -> Result<Stream> {
         Ok(Box::new(LookupJoin { table, keys, condition: condition.clone(), keeps_unmatched }))
     });
     builder.transform("Lookup join", &join.left, spec)
+}
+
+/// The host's streams run with the job, so they cannot be read before it starts.
+fn refuse_stream_of_host(builder: &mut Builder<'_>, plan: &Plan) -> Result<()> {
+    if let Node::Scan { table, .. } = &plan.node
+        && builder.host.as_mut().is_some_and(|host| host.table(builder.graph, table).is_some())
+    {
+        bail!(
+            Unsupported,
+            "a lookup join cannot read `{}`, which is a stream of the program; look up rows in a file, or \
+             leave out FOR SYSTEM_TIME AS OF",
+            table.name
+        );
+    }
+    plan.node.inputs().into_iter().try_for_each(|input| refuse_stream_of_host(builder, input))
 }
 
 /// A sink that keeps its rows.
