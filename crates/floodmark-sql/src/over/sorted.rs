@@ -2,6 +2,8 @@
 //!
 //! Every row is kept. A key that a batch has changed is aggregated again whole, once.
 
+use std::collections::VecDeque;
+
 use floodmark_planner::plan::{Column, Over, OverFrame, SortKey};
 use floodmark_runtime::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -9,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::accumulators::{Accumulators, Step, Usage};
 use crate::encoding::{EncodedRows, RowDecoder, encode};
 use crate::keys::{KeyTable, SmallBytes};
+use crate::ranking::ties;
 use crate::row_operator::{
     Arrival, BATCH_ROWS, Blueprint, Cause, Environment, KeyValue, KeyedState, Reading, Results, RowBytes,
     RowOperator, Turn, keeps_state,
@@ -32,15 +35,18 @@ pub(super) fn blueprint(
     let accumulators = Accumulators::new(aggregates, &input.columns, usage, &environment.functions)?;
     let (decoder, columns) = (RowDecoder::of(&input.columns), columns.to_vec());
     let details = super::describe(over);
-    let (frame, ttl_ms) = (*frame, environment.ttl_ms);
+    let (frame, ttl_ms, ties_by_value) = (*frame, environment.ttl_ms, ties::depend_on_batches(input));
     Blueprint::new("Sorted OVER", &details, vec![(input.clone(), reading)], move || {
         Ok(SortedOver {
             state: KeyedState::new(ttl_ms),
             frame,
             at_end,
+            ties_by_value,
             accumulators: accumulators.fresh(),
             decoder: decoder.clone(),
             changed: KeyTable::default(),
+            retracted: KeyTable::default(),
+            shrinking: KeyTable::default(),
             results: Results::new(&columns),
         })
     })
@@ -64,9 +70,16 @@ impl KeyValue for Partition {
 }
 
 impl Partition {
-    /// Sorts the rows, and adds them and the steps that emit a result for each.
-    fn plan_steps(&mut self, frame: OverFrame, rows: &mut EncodedRows, steps: &mut Vec<Step>) {
-        self.0.sort_by(|a, b| a.order.cmp(&b.order));
+    fn sort(&mut self, ties_by_value: bool) {
+        if ties_by_value {
+            self.0.sort_by(|a, b| (&a.order, &a.bytes).cmp(&(&b.order, &b.bytes)));
+        } else {
+            self.0.sort_by(|a, b| a.order.cmp(&b.order));
+        }
+    }
+
+    /// Adds the sorted rows, and the steps that emit a result for each.
+    fn plan_steps(&self, frame: OverFrame, rows: &mut EncodedRows, steps: &mut Vec<Step>) {
         let first = rows.len() as u32;
         for peers in self.0.chunk_by(|a, b| matches!(frame, OverFrame::Range { .. }) && a.order == b.order) {
             for member in peers {
@@ -88,18 +101,52 @@ impl Partition {
     }
 }
 
+/// A row that is taken back.
+struct Retraction {
+    /// How many rows its partition had. It cannot mean one that came later.
+    members: usize,
+    cause: Cause,
+}
+
 struct SortedOver {
     state: KeyedState<Partition>,
     frame: OverFrame,
     at_end: bool,
+    ties_by_value: bool,
     accumulators: Accumulators,
     decoder: RowDecoder,
     /// The keys whose results are out of date, each with the last cause of that.
     changed: KeyTable<Option<Cause>>,
+    /// This turn's retractions, by their whole rows, and the keys that have any.
+    retracted: KeyTable<VecDeque<Retraction>>,
+    shrinking: KeyTable<()>,
     results: Results,
 }
 
 impl SortedOver {
+    /// Removes the rows that this turn has taken back, in one pass over each partition that has any.
+    fn remove_retracted(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        let (mut retracted, results) = (std::mem::take(&mut self.retracted), &mut self.results);
+        for (_, key, ()) in std::mem::take(&mut self.shrinking).iter() {
+            let (slot, mut seen) = (self.state.slot(key), 0);
+            let mut stays = |Member { bytes, emitted, .. }: &Member| {
+                seen += 1;
+                let Some(row) = retracted.find(bytes) else { return true };
+                let mut pending = std::iter::from_fn(|| retracted[row].pop_front());
+                let Some(retraction) = pending.find(|retraction| seen <= retraction.members) else {
+                    return true;
+                };
+                if let Some(old) = emitted {
+                    results.push(RowKind::Delete, [bytes, old], retraction.cause);
+                }
+                false
+            };
+            self.state.update(slot, |Partition(members)| members.retain(&mut stays));
+            results.flush_if_full(turn)?;
+        }
+        Ok(())
+    }
+
     /// Takes these steps, and emits what they change in the results of the partitions in `slots`.
     fn revise(
         &mut self,
@@ -135,7 +182,7 @@ impl RowOperator for SortedOver {
     keeps_state!(state: KeyedState<Partition>);
 
     fn on_row(&mut self, row: Arrival<'_>, turn: &mut Turn<'_>) -> Result<()> {
-        let Self { state, changed, results, .. } = self;
+        let Self { state, changed, retracted, shrinking, .. } = self;
         let slot = state.slot(row.key());
         if !self.at_end {
             let key = changed.slot(row.key());
@@ -148,14 +195,13 @@ impl RowOperator for SortedOver {
             if row.kind().is_addition() {
                 let (order, bytes) = (SmallBytes::from_slice(row.order()), RowBytes::from_slice(row.bytes()));
                 members.push(Member { order, bytes, emitted: None });
-            } else if let Some(index) =
-                members.iter().position(|member| member.bytes.as_slice() == row.bytes())
-                && let Some(old) = members.remove(index).emitted
-            {
-                results.push(RowKind::Delete, [row.bytes(), &old], row.cause());
+            } else {
+                shrinking.slot(row.key());
+                let same = retracted.slot(row.bytes());
+                retracted[same].push_back(Retraction { members: members.len(), cause: row.cause() });
             }
         });
-        results.flush_if_full(turn)
+        Ok(())
     }
 
     fn on_timers(&mut self, turn: &mut Turn<'_>) -> Result<()> {
@@ -167,6 +213,7 @@ impl RowOperator for SortedOver {
     }
 
     fn flush(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        self.remove_retracted(turn)?;
         let changed = std::mem::take(&mut self.changed);
         let mut changed = changed.iter().filter_map(|(_, key, cause)| Some((key, (*cause)?))).peekable();
         while changed.peek().is_some() {
@@ -174,7 +221,10 @@ impl RowOperator for SortedOver {
             while let Some((key, cause)) = changed.next_if(|_| rows.len() < BATCH_ROWS) {
                 let slot = self.state.slot(key);
                 let is_empty = self.state.get(slot).is_vacant();
-                self.state.update(slot, |partition| partition.plan_steps(self.frame, &mut rows, &mut steps));
+                self.state.update(slot, |partition| {
+                    partition.sort(self.ties_by_value);
+                    partition.plan_steps(self.frame, &mut rows, &mut steps);
+                });
                 slots.extend((!is_empty).then_some((slot, cause)));
             }
             self.revise(&slots, &rows, &steps, turn)?;

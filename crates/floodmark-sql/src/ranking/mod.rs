@@ -2,4 +2,5 @@
 
 pub(crate) mod deduplicate;
 mod leaders;
+pub(crate) mod ties;
 pub(crate) mod top_n;

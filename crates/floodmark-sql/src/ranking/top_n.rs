@@ -1,9 +1,10 @@
 //! Top-N: kept up to date row by row, or emitted once when a window or the input ends.
 
-use floodmark_planner::plan::{Column, Rank};
+use floodmark_planner::plan::{Column, Rank, SortKey};
 use floodmark_runtime::Result;
 
 use super::leaders::{Leaders, Ranked, Rules};
+use super::ties;
 use crate::RowKind::{self, Delete, Insert, UpdateAfter, UpdateBefore};
 use crate::encoding::encode_bigint;
 use crate::row_operator::{
@@ -14,6 +15,13 @@ use crate::row_operator::{
 pub(crate) fn blueprint(rank: &Rank, columns: &[Column], environment: &Environment) -> Result<Blueprint> {
     let Rank { input, partition_by, order_by, range: (first, last), with_row_number, window, at_end } = rank;
     let mut reading = Reading::by_keys(partition_by).ordered_by(order_by);
+    if ties::depend_on_batches(input) {
+        let can_differ = |column: &usize| {
+            !partition_by.contains(column) && order_by.iter().all(|key| key.column != *column)
+        };
+        let ascending = |column| SortKey { column, descending: false, nulls_first: true };
+        reading.order_by.extend((0..input.columns.len()).filter(can_differ).map(ascending));
+    }
     if let Some(window) = window {
         reading = reading.windowed(window, environment)?;
     }
@@ -68,22 +76,22 @@ impl Changes {
                 row.into_iter().for_each(|row| changes.push(kind, row, index, cause));
             }
         };
+        if without.len() < self.skipped || self.skipped >= self.limit {
+            return;
+        }
+        // A row among the skipped ones pushes the last of them into the result.
+        let last_skipped = self.skipped.checked_sub(1).and_then(|index| without.get(index));
+        let first = last_skipped.map_or(row, |last| last.max(row));
         if self.is_numbered {
-            // Each rank from the row's own onwards has another row.
-            let start = without.iter().take_while(|other| *other < row).count();
-            let (mut present, mut rest) = (Some(row), without.at_least(row));
-            for index in start..self.limit.min(without.len() + 1) {
+            // Each rank from there onwards has another row.
+            let (mut present, mut rest) = (Some(first), without.above(first));
+            for index in without.len() - without.above(first).count()..self.limit.min(without.len() + 1) {
                 let absent = rest.next();
-                if index >= self.skipped {
-                    change(self, absent, present, index);
-                }
+                change(self, absent, present, index);
                 present = absent;
             }
-        } else if without.len() >= self.skipped && self.skipped < self.limit {
-            // A row among the skipped ones pushes the last of them into the result.
-            let last_skipped = self.skipped.checked_sub(1).and_then(|index| without.iter().nth(index));
-            let present = last_skipped.map_or(row, |last| last.max(row));
-            change(self, without.last().filter(|_| without.len() >= self.limit), Some(present), 0);
+        } else {
+            change(self, without.last().filter(|_| without.len() >= self.limit), Some(first), 0);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A sorted set for what one key holds. Most keys hold one item, and a hot key holds millions.
 
 use std::collections::{BTreeSet, btree_set};
+use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -85,12 +86,18 @@ impl<T: Ord> SmallSet<T> {
         }
     }
 
-    /// The items that are at least `bound`.
+    /// The item at this place, reached from the nearer end.
+    pub(crate) fn get(&self, index: usize) -> Option<&T> {
+        let from_end = self.len().checked_sub(index)?.checked_sub(1)?;
+        if index <= from_end { self.iter().nth(index) } else { self.iter().nth_back(from_end) }
+    }
+
+    /// The items that are greater than `bound`.
     #[inline]
-    pub(crate) fn at_least(&self, bound: &T) -> Iter<'_, T> {
+    pub(crate) fn above(&self, bound: &T) -> Iter<'_, T> {
         match self {
-            Self::Few(items) => Iter::Few(items[items.partition_point(|item| item < bound)..].iter()),
-            Self::Many(items) => Iter::Many(items.range(bound..)),
+            Self::Few(items) => Iter::Few(items[items.partition_point(|item| item <= bound)..].iter()),
+            Self::Many(items) => Iter::Many(items.range((Bound::Excluded(bound), Bound::Unbounded))),
         }
     }
 
@@ -179,7 +186,8 @@ mod tests {
                         model.insert(item);
                     }
                 }
-                assert!(set.at_least(&item).eq(model.range(item..)));
+                assert!(set.above(&item).eq(model.range(item + 1..)));
+                assert_eq!(set.get(item.into()), model.iter().nth(item.into()));
                 assert_eq!(set.floor(&item), model.range(..=item).next_back());
             }
             assert!(set.iter().eq(&model));

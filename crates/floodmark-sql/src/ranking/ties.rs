@@ -1,0 +1,33 @@
+//! When the order of arrival can decide between rows that tie, as it does in Flink.
+
+use floodmark_planner::plan::{Aggregate, Node, Plan};
+
+/// Whether the order in which the final rows of `plan` arrive depends on where batches end. Ties among
+/// them must then go by their values, or the table would differ from run to run.
+pub(crate) fn depend_on_batches(plan: &Plan) -> bool {
+    merges_changes(plan) && !(plan.unique_key().is_some() && changes_with_every_row(plan))
+}
+
+/// Whether it or a step before it makes one change of a key's changes within a batch.
+fn merges_changes(plan: &Plan) -> bool {
+    plan.is_updating()
+        && (matches!(plan.node, Node::GroupAggregate { .. } | Node::Over(_))
+            || plan.node.inputs().into_iter().any(|input| merges_changes(input)))
+}
+
+/// A group that counts its rows gets its final result at its last row, wherever batches end.
+fn changes_with_every_row(plan: &Plan) -> bool {
+    match &plan.node {
+        Node::Calc { input, .. } => changes_with_every_row(input),
+        Node::GroupAggregate { input, aggregates, .. } => {
+            let counts_rows = |call: &Aggregate| {
+                call.function == "COUNT"
+                    && call.arguments.is_empty()
+                    && call.filter.is_none()
+                    && !call.distinct
+            };
+            !input.is_updating() && aggregates.iter().any(counts_rows)
+        }
+        _ => false,
+    }
+}
