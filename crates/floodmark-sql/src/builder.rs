@@ -126,8 +126,8 @@ impl<'a> Builder<'a> {
                     window::Query { input, windowing: *windowing, keys, aggregates, properties, emit: *emit };
                 window::build_aggregate(self, &query)
             }
-            Node::GroupAggregate { input, keys, aggregates, ttl_hint_ms } => {
-                group::build(self, input, keys, aggregates, *ttl_hint_ms)
+            Node::GroupAggregate { input, keys, aggregates, ttl_hint_ms, at_end } => {
+                group::build(self, input, keys, aggregates, *ttl_hint_ms, *at_end)
             }
             Node::Join(join) => joins::build(self, join),
             Node::Rank(rank) => top_n::blueprint(rank, &plan.columns, &self.environment())?.build(self),
@@ -152,7 +152,11 @@ impl<'a> Builder<'a> {
 
     pub(crate) fn environment(&self) -> Environment {
         let ttl_ms = self.options.state_ttl_ms.filter(|_| !self.options.is_batch);
-        Environment { functions: self.functions.clone(), ttl_ms }
+        Environment {
+            functions: self.functions.clone(),
+            ttl_ms,
+            max_state_bytes: self.options.max_state_bytes,
+        }
     }
 
     /// Adds a transform over the rows of a plan.

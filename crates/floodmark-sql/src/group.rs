@@ -1,19 +1,21 @@
 //! GROUP BY without a window, and DISTINCT. Each key's changes within a batch become one.
+//!
+//! In batch mode there are no changes: each group is emitted when the input ends.
 
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use floodmark_planner::plan::{Aggregate, Changelog, Plan};
 use floodmark_runtime::{
-    Event, Input, KeyGroup, Operator, OperatorSpec, Output, Result, StateWriter, Stream,
+    Event, Input, KeyGroup, Operator, OperatorSpec, Output, PassOn, Result, StateWriter, Stream,
 };
 use floodmark_time::{EpochMillis, MAX_WATERMARK};
 
 use crate::accumulators::{self, Accumulators, Step, Usage};
 use crate::builder::Builder;
-use crate::encoding::{encode, encode_key};
+use crate::encoding::{RowDecoder, encode, encode_key};
 use crate::keys::KeyTable;
-use crate::row_operator::Lifetimes;
+use crate::row_operator::{BATCH_ROWS, Lifetimes};
 use crate::state::{self, state_name};
 use crate::{RowKind, Rows};
 
@@ -23,20 +25,25 @@ pub(crate) fn build(
     keys: &[usize],
     aggregates: &[Aggregate],
     ttl_hint_ms: Option<i64>,
+    at_end: bool,
 ) -> Result<Stream> {
-    let usage = Usage { retracts: input.changelog != Changelog::Append, emits_once: false };
+    let usage = Usage { retracts: input.changelog != Changelog::Append, emits_once: at_end };
     let accumulators = Accumulators::new(aggregates, &input.columns, usage, &builder.functions)?;
     let name = if aggregates.is_empty() { "DISTINCT" } else { "GROUP BY" };
-    let details = accumulators::describe(aggregates, &input.columns) + usage.describe();
+    let details = accumulators::describe(aggregates, &input.columns)
+        + usage.describe()
+        + if at_end { " at the end" } else { "" };
     let own_keys = keys.to_vec();
-    let is_batch = builder.options.is_batch;
+    let key_decoder = RowDecoder::of(keys.iter().map(|&key| &input.columns[key]));
     let ttl_ms = builder.environment().hinted_ttl_ms(ttl_hint_ms);
     let spec = OperatorSpec::new(state_name(name, &input.columns, keys, &details), move |context| {
         Ok(Box::new(GroupAggregate {
             keys: own_keys.clone(),
             accumulators: accumulators.fresh(),
             groups: KeyTable::default(),
-            answers_for_no_rows: is_batch && own_keys.is_empty() && context.worker == 0,
+            at_end,
+            key_decoder: key_decoder.clone(),
+            answers_for_no_rows: own_keys.is_empty() && context.worker == 0,
             lifetimes: Lifetimes::new(ttl_ms),
             started_at: context.clock.now(),
         }))
@@ -65,7 +72,9 @@ struct GroupAggregate {
     /// A group's slot is its key's.
     accumulators: Accumulators,
     groups: KeyTable<Group>,
-    /// In batch mode, an aggregate of the whole input has a row even if the input has none.
+    at_end: bool,
+    key_decoder: RowDecoder,
+    /// At the end, an aggregate of the whole input has a row even if the input has none.
     answers_for_no_rows: bool,
     lifetimes: Lifetimes,
     /// Restored groups that had no time to live get one from here on.
@@ -81,7 +90,7 @@ impl GroupAggregate {
             let group = &mut self.groups[slot];
             let change = *group.change.get_or_insert_with(|| {
                 changes.push(Change { slot, before: (group.rows > 0).then_some(emitted), last_row: row });
-                if group.rows > 0 {
+                if group.rows > 0 && !self.at_end {
                     steps.push(Step::Emit { slot });
                     emitted += 1;
                 }
@@ -98,6 +107,11 @@ impl GroupAggregate {
     fn aggregate(&mut self, rows: &Rows, now: EpochMillis, output: &mut Output) -> Result<()> {
         let mut steps = Vec::with_capacity(2 * rows.len());
         let (changes, first_after) = self.plan_changes(rows, &mut steps);
+        if self.at_end {
+            self.accumulators.run(Some(rows), &steps)?;
+            changes.iter().for_each(|change| self.settle(change.slot, now));
+            return Ok(());
+        }
         steps.extend(changes.iter().map(|change| Step::Emit { slot: change.slot }));
         let results =
             Rows::new(self.accumulators.run(Some(rows), &steps)?, first_after as usize + changes.len())?;
@@ -131,6 +145,26 @@ impl GroupAggregate {
         Ok(())
     }
 
+    /// Emits every group, and frees them all.
+    fn finish(&mut self, output: &mut Output, pass_on: PassOn<'_>) -> Result<()> {
+        let mut groups = std::mem::take(&mut self.groups);
+        if self.answers_for_no_rows {
+            groups.slot(&[]);
+        }
+        let mut groups = groups.iter().peekable();
+        while groups.peek().is_some() {
+            let (steps, keys): (Vec<_>, Vec<_>) =
+                groups.by_ref().take(BATCH_ROWS).map(|(slot, key, _)| (Step::Emit { slot }, key)).unzip();
+            let columns =
+                [self.key_decoder.decode(keys.iter().copied())?, self.accumulators.run(None, &steps)?];
+            keys.iter().for_each(|key| output.caused_by_timer(0, MAX_WATERMARK, i64::MIN, key));
+            output.emit(0, Rows::new(columns.concat(), keys.len())?);
+            pass_on(output)?;
+        }
+        self.accumulators = self.accumulators.fresh();
+        Ok(())
+    }
+
     /// Frees a group that has no rows left, and starts the time to live of any other again.
     fn settle(&mut self, slot: u32, now: EpochMillis) {
         self.groups[slot].change = None;
@@ -153,17 +187,22 @@ impl GroupAggregate {
 }
 
 impl Operator for GroupAggregate {
-    fn process(&mut self, mut input: Input<'_>, output: &mut Output) -> Result<()> {
+    fn process(&mut self, input: Input<'_>, output: &mut Output) -> Result<()> {
+        self.process_in_parts(input, output, &mut |_| Ok(()))
+    }
+
+    fn process_in_parts(
+        &mut self,
+        mut input: Input<'_>,
+        output: &mut Output,
+        pass_on: PassOn<'_>,
+    ) -> Result<()> {
         self.expire(input.now)?;
         if let Some(rows) = input.take::<Rows>(0)? {
             self.aggregate(&rows, input.now, output)?;
         }
-        if self.answers_for_no_rows
-            && self.groups.is_empty()
-            && input.events.contains(&Event::Watermark(MAX_WATERMARK))
-        {
-            output.emit(0, Rows::new(self.accumulators.run(None, &[Step::Emit { slot: 0 }])?, 1)?);
-            output.caused_by_timer(0, MAX_WATERMARK, i64::MIN, &[]);
+        if self.at_end && input.events.contains(&Event::Watermark(MAX_WATERMARK)) {
+            self.finish(output, pass_on)?;
         }
         Ok(())
     }

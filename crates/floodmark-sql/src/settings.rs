@@ -26,6 +26,7 @@ const FIXED: [(&str, &str); 6] = [
 #[derive(Debug, Clone)]
 pub(crate) struct JobOptions {
     pub(crate) is_batch: bool,
+    pub(crate) max_state_bytes: Option<usize>,
     pub(crate) state_ttl_ms: Option<i64>,
     /// For tables that set none of their own.
     pub(crate) idle_timeout: Option<Duration>,
@@ -51,6 +52,7 @@ pub(crate) fn read(
     let interval = duration("pipeline.auto-watermark-interval").unwrap_or(Duration::from_millis(200));
     let job = JobOptions {
         is_batch: settings.mode == RuntimeMode::Batch,
+        max_state_bytes: settings.max_state_bytes,
         state_ttl_ms: duration(STATE_TTL).filter(positive).map(|ttl| ttl.as_millis() as i64),
         idle_timeout: duration(IDLE_TIMEOUT).filter(positive),
         watermark_interval: Some(interval).filter(positive).filter(|_| settings.order == Order::Arrival),

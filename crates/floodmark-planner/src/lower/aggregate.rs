@@ -48,7 +48,8 @@ impl Lowering<'_> {
             self.note_hinted_growth(what, kept, ttl_hint_ms, rel.span);
         }
         self.note_half_window(&input, &keys, rel.span);
-        let node = Node::GroupAggregate { input, keys, aggregates, ttl_hint_ms };
+        let node =
+            Node::GroupAggregate { input, keys, aggregates, ttl_hint_ms, at_end: self.settings.is_batch() };
         Ok(self.track(Plan::new(node, plain(&rel.fields)), what))
     }
 

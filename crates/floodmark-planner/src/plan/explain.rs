@@ -131,8 +131,9 @@ fn describe(plan: &Plan) -> String {
             "WindowAggregate",
             vec![describe_windows(windowing, &input), by(keys), calls(aggregates), describe_emit(emit)],
         ),
-        Node::GroupAggregate { keys, aggregates, ttl_hint_ms, .. } => {
-            ("GroupAggregate", vec![by(keys), calls(aggregates), describe_ttl("keys", *ttl_hint_ms)])
+        Node::GroupAggregate { keys, aggregates, ttl_hint_ms, at_end, .. } => {
+            let when = if *at_end { "when the input ends" } else { "" }.to_owned();
+            ("GroupAggregate", vec![by(keys), calls(aggregates), describe_ttl("keys", *ttl_hint_ms), when])
         }
         Node::Rank(Rank { partition_by, order_by, range: (first, last), window, at_end, .. }) => {
             let last = if *last == u64::MAX { "the last".to_owned() } else { last.to_string() };

@@ -95,6 +95,8 @@ pub enum Node {
         aggregates: Vec<Aggregate>,
         /// From a STATE_TTL hint. 0 is for ever.
         ttl_hint_ms: Option<i64>,
+        /// Each group is emitted once, when the input ends.
+        at_end: bool,
     },
     /// The input, then the row number if asked for.
     Rank(Rank),

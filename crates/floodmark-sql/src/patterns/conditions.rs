@@ -15,6 +15,12 @@ pub(super) enum Condition {
     Constant(Value),
     /// One of the pattern's values.
     Value(usize),
+    /// A part that reads only the newest row, so that all attempts share its value.
+    OfRow {
+        part: Box<Self>,
+        /// The count of rows seen when it was last evaluated, and its value then.
+        known: (u64, Value),
+    },
     Not(Box<Self>),
     IsNull(Box<Self>),
     /// OR if `decisive` is true, and AND if it is false.
@@ -34,14 +40,31 @@ pub(super) enum Condition {
 }
 
 impl Condition {
-    pub(super) fn new(expr: &Expr, session: &Session) -> Result<Self> {
+    /// `is_of_newest_row` tells which of the pattern's values are columns of the row under test.
+    pub(super) fn new(
+        expr: &Expr,
+        is_of_newest_row: &dyn Fn(usize) -> bool,
+        session: &Session,
+    ) -> Result<Self> {
         let expr = expr.fold(session);
+        if !expr.arguments().is_empty()
+            && expr.is_deterministic()
+            && expr.columns().into_iter().all(is_of_newest_row)
+        {
+            // Its parts are evaluated only when it is.
+            let part = Self::compile(&expr, &|_| false, session)?.into();
+            return Ok(Self::OfRow { part, known: (0, Value::Null) });
+        }
+        Self::compile(&expr, is_of_newest_row, session)
+    }
+
+    fn compile(expr: &Expr, is_of_newest_row: &dyn Fn(usize) -> bool, session: &Session) -> Result<Self> {
         let (name, arguments) = match &expr.kind {
             ExprKind::Column(index) => return Ok(Self::Value(*index)),
             ExprKind::Literal(value) => return Ok(Self::Constant(value.clone())),
             ExprKind::Call(function, arguments) => (function.name(), &arguments[..]),
         };
-        let part = |argument| Self::new(argument, session);
+        let part = |argument| Self::new(argument, is_of_newest_row, session);
         Ok(match (name, arguments) {
             ("NOT", [argument]) => Self::Not(part(argument)?.into()),
             ("IS NULL", [argument]) => Self::IsNull(part(argument)?.into()),
@@ -66,14 +89,20 @@ impl Condition {
     }
 
     /// `None` is UNKNOWN.
-    pub(super) fn test(&self, values: &mut Values, matched: &Matched<'_>) -> Result<Option<bool>> {
+    pub(super) fn test(&mut self, values: &mut Values, matched: &Matched<'_>) -> Result<Option<bool>> {
         Ok(self.evaluate(values, matched)?.as_bool())
     }
 
-    fn evaluate(&self, values: &mut Values, matched: &Matched<'_>) -> Result<Value> {
+    fn evaluate(&mut self, values: &mut Values, matched: &Matched<'_>) -> Result<Value> {
         let truth = match self {
             Self::Constant(value) => return Ok(value.clone()),
             Self::Value(index) => return values.get(*index, matched),
+            Self::OfRow { part, known } => {
+                if known.0 != values.rows_seen {
+                    *known = (values.rows_seen, part.evaluate(values, matched)?);
+                }
+                return Ok(known.1.clone());
+            }
             Self::Other { evaluator, values: indexes } => {
                 let column =
                     |&index: &usize| values.get(index, matched)?.to_array(values.data_type(index), 1);
@@ -83,7 +112,7 @@ impl Condition {
             Self::Not(part) => part.test(values, matched)?.map(|truth| !truth),
             Self::IsNull(part) => Some(part.evaluate(values, matched)?.is_null()),
             Self::Connective { decisive, parts } => {
-                let mut truth = Some(!decisive);
+                let mut truth = Some(!*decisive);
                 for part in parts {
                     match part.test(values, matched)? {
                         Some(value) if value == *decisive => return Ok(Value::Boolean(value)),
@@ -99,7 +128,7 @@ impl Condition {
                     // With NaN, only `<>` holds.
                     (Value::Float(left), Value::Float(right)) => Some(
                         left.partial_cmp(&right)
-                            .map_or_else(|| holds(Ordering::Less) && holds(Ordering::Greater), holds),
+                            .map_or_else(|| holds(Ordering::Less) && holds(Ordering::Greater), *holds),
                     ),
                     (left, right) => Some(holds(left.cmp(&right))),
                 }

@@ -6,15 +6,15 @@ mod values;
 
 use floodmark_expr::{Evaluator, Value, build_array};
 use floodmark_planner::plan::{MatchRecognize, PatternElement};
-use floodmark_runtime::Result;
+use floodmark_runtime::{Result, usable_memory_bytes};
 
-use self::search::{Pattern, Search};
+use self::search::{Pattern, Room, Search};
 use crate::Rows;
 use crate::encoding::{EncodedRows, RowDecoder};
 use crate::keys::SmallBytes;
 use crate::row_operator::{
-    Arrival, BATCH_ROWS, Blueprint, Cause, Environment, KeyedState, Late, Reading, RowBytes, RowOperator,
-    Turn, keeps_state,
+    Arrival, BATCH_ROWS, Blueprint, Cause, Environment, KeyValue, KeyedState, Late, Reading, RowBytes,
+    RowOperator, Turn, keeps_state,
 };
 
 pub(crate) fn blueprint(plan: &MatchRecognize, environment: &Environment) -> Result<Blueprint> {
@@ -30,6 +30,7 @@ pub(crate) fn blueprint(plan: &MatchRecognize, environment: &Environment) -> Res
         )
     };
     let details: String = plan.pattern.iter().map(describe).collect();
+    let limit_bytes = environment.max_state_bytes.unwrap_or_else(|| usable_memory_bytes() / 3);
     let (plan, functions) = (plan.clone(), environment.functions.clone());
     Blueprint::new("MATCH_RECOGNIZE", &details, vec![(input, reading)], move || {
         let measures = plan.measures.iter().map(|measure| Evaluator::new(measure, &functions.session));
@@ -44,7 +45,12 @@ pub(crate) fn blueprint(plan: &MatchRecognize, environment: &Environment) -> Res
             values: vec![Vec::new(); plan.values.len()],
             causes: Vec::new(),
         };
-        Ok(Recognizer { state: KeyedState::new(None), pattern: Pattern::new(&plan, &functions)?, matches })
+        Ok(Recognizer {
+            state: KeyedState::new(None),
+            pattern: Pattern::new(&plan, &functions)?,
+            matches,
+            limit_bytes,
+        })
     })
 }
 
@@ -90,6 +96,7 @@ struct Recognizer {
     state: KeyedState<Search, Waiting>,
     pattern: Pattern,
     matches: Matches,
+    limit_bytes: usize,
 }
 
 impl RowOperator for Recognizer {
@@ -107,13 +114,14 @@ impl RowOperator for Recognizer {
     }
 
     fn on_timers(&mut self, turn: &mut Turn<'_>) -> Result<()> {
-        let Self { state, pattern, matches } = self;
+        let Self { state, pattern, matches, limit_bytes } = self;
         state.fire(turn.watermark, |state, slot, time, timers| {
             timers.sort_by(|(_, a), (_, b)| a.as_ref().map(|a| &a.0).cmp(&b.as_ref().map(|b| &b.0)));
             let rows = timers.iter_mut().filter_map(|(_, waiting)| Some(waiting.take()?.1));
+            let room = Room { limit_bytes: *limit_bytes, taken: state.rows() - state.get(slot).rows() };
             let mut found = 0;
             let has_begun = state.update(slot, |search| {
-                search.advance(pattern, time, rows, &mut |values, matched| {
+                search.advance(pattern, time, rows, room, &mut |values, matched| {
                     found += 1;
                     matches.measured.iter().try_for_each(|&index| {
                         values.get(index, matched).map(|value| matches.values[index].push(value))

@@ -5,7 +5,8 @@
 
 use std::collections::VecDeque;
 
-use floodmark_planner::plan::{AfterMatch, MatchRecognize, PatternElement};
+use floodmark_planner::plan::{AfterMatch, MatchRecognize, PatternElement, PatternValue};
+use floodmark_runtime::options::show_size;
 use floodmark_runtime::{Result, bail};
 use floodmark_time::EpochMillis;
 use serde::{Deserialize, Serialize};
@@ -26,16 +27,17 @@ pub(super) struct Pattern {
 
 impl Pattern {
     pub(super) fn new(plan: &MatchRecognize, functions: &Functions) -> Result<Self> {
-        let compile = |element: &PatternElement| {
-            element
-                .condition
-                .as_ref()
-                .map(|condition| Condition::new(condition, &functions.session))
-                .transpose()
+        let compile = |(own, element): (usize, &PatternElement)| {
+            let is_of_newest_row = |value: usize| {
+                matches!(plan.values[value], PatternValue::Last { variable, offset: 0, .. }
+                    if variable.is_none_or(|variable| variable == own))
+            };
+            let compile = |condition| Condition::new(condition, &is_of_newest_row, &functions.session);
+            element.condition.as_ref().map(compile).transpose()
         };
         Ok(Self {
             elements: plan.pattern.clone(),
-            conditions: plan.pattern.iter().map(compile).collect::<Result<_>>()?,
+            conditions: plan.pattern.iter().enumerate().map(compile).collect::<Result<_>>()?,
             values: Values::new(plan, functions)?,
             after_match: plan.after_match,
             within_ms: plan.within_ms,
@@ -70,8 +72,34 @@ pub(super) struct Search {
 }
 
 impl KeyValue for Search {
+    /// An attempt takes about as much as a row, and there can be far more of them.
     fn rows(&self) -> usize {
-        self.rows.len()
+        self.rows.len() + self.attempts.len() + self.matches.len()
+    }
+}
+
+/// What an attempt takes in a list that doubles as it grows.
+const ATTEMPT_BYTES: usize = 2 * size_of::<Attempt>();
+
+/// The limit on state. The runtime checks it after each batch, but attempts can multiply with each row.
+#[derive(Clone, Copy)]
+pub(super) struct Room {
+    pub(super) limit_bytes: usize,
+    /// The rows and attempts of the other keys.
+    pub(super) taken: usize,
+}
+
+impl Room {
+    fn check(self, search: &Search) -> Result<()> {
+        if (self.taken + search.rows()) * ATTEMPT_BYTES > self.limit_bytes {
+            bail!(
+                Limit,
+                "its unfinished matches have taken the job past the limit of {} for state; raise \
+                 'floodmark.state.max-memory', or bound them with WITHIN or stricter conditions",
+                show_size(self.limit_bytes)
+            );
+        }
+        Ok(())
     }
 }
 
@@ -84,6 +112,7 @@ impl Search {
         pattern: &mut Pattern,
         time: EpochMillis,
         rows: impl Iterator<Item = RowBytes>,
+        room: Room,
         on_match: &mut OnMatch<'_>,
     ) -> Result<bool> {
         if let Some(within_ms) = pattern.within_ms {
@@ -99,6 +128,7 @@ impl Search {
                 self.extend(pattern, attempt, time)?;
             }
             self.release(pattern, time, on_match)?;
+            room.check(self)?;
         }
         Ok(self.attempts.last().is_some_and(|attempt| self.rows[attempt.start].time == time))
     }
@@ -115,7 +145,7 @@ impl Search {
 
             attempt.counts[index] = count.saturating_add(1);
             let matched = Matched { rows: &self.rows, start: attempt.start, counts: &attempt.counts, time };
-            let fits = match &pattern.conditions[index] {
+            let fits = match &mut pattern.conditions[index] {
                 _ if !has_room && !blocks_others => false,
                 Some(condition) => condition.test(&mut pattern.values, &matched)? == Some(true),
                 None => true,

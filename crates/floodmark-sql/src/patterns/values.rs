@@ -49,6 +49,8 @@ enum Source {
 pub(super) struct Values {
     sources: Vec<(Source, DataType)>,
     decoder: RowDecoder,
+    /// It tells the newest row from all before it, of any key.
+    pub(super) rows_seen: u64,
 }
 
 impl Values {
@@ -73,6 +75,7 @@ impl Values {
         Ok(Self {
             sources: plan.values.iter().map(source).collect::<Result<_>>()?,
             decoder: RowDecoder::of(columns),
+            rows_seen: 0,
         })
     }
 
@@ -80,7 +83,8 @@ impl Values {
         &self.sources[index].1
     }
 
-    pub(super) fn see(&self, time: EpochMillis, bytes: RowBytes) -> Result<SeenRow> {
+    pub(super) fn see(&mut self, time: EpochMillis, bytes: RowBytes) -> Result<SeenRow> {
+        self.rows_seen += 1;
         Ok(SeenRow { time, values: self.decoder.values(&bytes)?, bytes })
     }
 

@@ -84,6 +84,8 @@ pub(crate) struct Environment {
     pub(crate) functions: Functions,
     /// `table.exec.state.ttl`.
     pub(crate) ttl_ms: Option<i64>,
+    /// `floodmark.state.max-memory`.
+    pub(crate) max_state_bytes: Option<usize>,
 }
 
 impl Environment {

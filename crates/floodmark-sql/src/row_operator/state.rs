@@ -116,6 +116,11 @@ impl<V: KeyValue, T: Serialize + DeserializeOwned> KeyedState<V, T> {
         self.keys.len()
     }
 
+    /// The rows of all keys.
+    pub(crate) fn rows(&self) -> usize {
+        self.rows
+    }
+
     /// Starts the key's time to live again.
     #[inline]
     pub(crate) fn touch(&mut self, slot: u32, now: EpochMillis) {
