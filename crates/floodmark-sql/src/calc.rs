@@ -1,7 +1,8 @@
 //! Projections, filters and the copies that grouping sets need.
 
-use arrow::array::{ArrayRef, Int64Array};
-use floodmark_expr::{DataType, Evaluator, Expr, Session};
+use arrow::array::{ArrayRef, Int64Array, new_null_array};
+use arrow::compute::concat;
+use floodmark_expr::{DataType, Evaluator, Expr, Session, arrow_error};
 use floodmark_runtime::{AnyBatch, Lineage, Result, Transform, TransformOutput, TransformSpec};
 use floodmark_time::MIN_WATERMARK;
 
@@ -18,6 +19,8 @@ pub(crate) struct Projection(Vec<Source>);
 enum Source {
     Column(usize),
     Computed(Evaluator),
+    /// It is NULL for the rows that it fails on.
+    Tried(Evaluator),
 }
 
 impl Projection {
@@ -29,12 +32,37 @@ impl Projection {
         expressions.iter().map(source).collect::<Result<_>>().map(Self)
     }
 
+    /// Makes the columns from `first` on give NULL where they would fail.
+    pub(crate) fn tolerating_from(mut self, first: usize) -> Self {
+        for source in &mut self.0[first..] {
+            if let Source::Computed(evaluator) = source {
+                *source = Source::Tried(evaluator.clone());
+            }
+        }
+        self
+    }
+
     pub(crate) fn apply(&self, rows: &Rows) -> Result<Rows> {
         let column = |source: &Source| match source {
             Source::Column(index) => Ok(rows.column(*index).clone()),
             Source::Computed(evaluator) => evaluator.evaluate(rows.batch()),
+            Source::Tried(evaluator) => evaluate_or_null(evaluator, rows),
         };
         rows.with_columns(self.0.iter().map(column).collect::<Result<_>>()?)
+    }
+}
+
+/// Halves a batch that fails, down to the rows that cause it.
+fn evaluate_or_null(evaluator: &Evaluator, rows: &Rows) -> Result<ArrayRef> {
+    match evaluator.evaluate(rows.batch()) {
+        Ok(values) => Ok(values),
+        Err(_) if rows.len() <= 1 => Ok(new_null_array(&evaluator.data_type().to_arrow(), rows.len())),
+        Err(_) => {
+            let half = rows.len() / 2;
+            let first = evaluate_or_null(evaluator, &rows.slice(0, half))?;
+            let second = evaluate_or_null(evaluator, &rows.slice(half, rows.len() - half))?;
+            concat(&[&first, &second]).map_err(arrow_error)
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Rows that are dropped: their report to the runtime, and their way into the table `t$dropped`.
 //!
-//! While anyone wants dropped rows whole, a scan gives each row its *record*: the table's name and all its
+//! While anyone wants dropped rows whole, a scan gives each row its *record*: the table's tag and all its
 //! columns, encoded. Stateless steps keep it beside the columns, whatever they project away.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -14,7 +14,9 @@ use floodmark_runtime::monitor::{DropReason, RecordId};
 use floodmark_runtime::source::Malformed;
 use floodmark_runtime::{AnyBatch, Graph, Lineage, Output, Result, Stream, Transform, TransformOutput, bail};
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
+use xxhash_rust::xxh3::xxh3_64;
 
+use crate::accumulators::describe_column;
 use crate::builder::Builder;
 use crate::encoding::{RowDecoder, encode};
 use crate::{Rows, calc};
@@ -30,10 +32,17 @@ const DROP_TYPES: [DataType; 7] = [
     DataType::BYTES,
 ];
 
+/// A table's name, and a hash of its columns. The name alone may be that of another table, or of this
+/// one as it was when a checkpoint stored its records.
+fn tag(table: &Table) -> String {
+    let columns: Vec<_> = table.columns.iter().map(|column| describe_column(&column.column)).collect();
+    format!("{}#{:08x}", table.name, xxh3_64(columns.join(", ").as_bytes()) as u32)
+}
+
 /// The record of each row of a table.
 pub(crate) fn source_records(table: &Table, columns: &[ArrayRef], len: usize) -> Result<ArrayRef> {
-    let names: ArrayRef = Arc::new(StringArray::from_iter_values(std::iter::repeat_n(&table.name, len)));
-    encode(&[&[names], columns].concat(), len).into_array()
+    let tags: ArrayRef = Arc::new(StringArray::from_iter_values(std::iter::repeat_n(&tag(table), len)));
+    encode(&[&[tags], columns].concat(), len).into_array()
 }
 
 /// Writes rows as JSON objects.
@@ -55,7 +64,7 @@ impl Json {
 
 /// Reads the records of one table.
 struct RecordReader {
-    /// The encoded name, which starts each of its records.
+    /// The encoded tag, which starts each of its records.
     prefix: Vec<u8>,
     decoder: RowDecoder,
     json: Json,
@@ -64,7 +73,7 @@ struct RecordReader {
 impl RecordReader {
     fn new(table: &Table) -> Self {
         let columns = || table.columns.iter().map(|column| &column.column);
-        let prefix = RowDecoder::new([&DataType::STRING]).row_of([&table.name.as_str().into()]);
+        let prefix = RowDecoder::new([&DataType::STRING]).row_of([&tag(table).as_str().into()]);
         Self { prefix, decoder: RowDecoder::of(columns()), json: Json::new(columns()) }
     }
 
@@ -77,7 +86,7 @@ impl RecordReader {
 /// What a job's builder knows about who wants dropped rows and who drops them.
 pub(crate) struct Drops {
     host_wants_rows: bool,
-    /// The names of the tables whose `$dropped` is read.
+    /// The tags of the tables whose `$dropped` is read.
     read_tables: BTreeSet<String>,
     scanned_tables: BTreeSet<String>,
     /// By the address of a plan: whether it reads a `$dropped` table.
@@ -102,7 +111,7 @@ impl Drops {
         if let Node::Scan { table, .. } = &plan.node
             && let Some(source) = &table.dropped_from
         {
-            self.read_tables.insert(source.name.clone());
+            self.read_tables.insert(tag(source));
             reads = true;
         }
         self.readers.insert(Arc::as_ptr(plan), reads);
@@ -110,7 +119,7 @@ impl Drops {
     }
 
     pub(crate) fn keeps_records_of(&self, table: &Table) -> bool {
-        self.host_wants_rows || self.read_tables.contains(&table.name)
+        self.host_wants_rows || self.read_tables.contains(&tag(table))
     }
 
     /// Lets the `$dropped` tables read a port of the node that `output` comes from.
@@ -121,7 +130,7 @@ impl Drops {
     }
 
     pub(crate) fn gather_malformed(&mut self, graph: &mut Graph, name: &str, table: &Table, records: Stream) {
-        if self.read_tables.contains(&table.name) {
+        if self.read_tables.contains(&tag(table)) {
             let transform = MalformedRecords { source: name.into(), blank: self.reader(table).blank() };
             self.streams.push(graph.transform(
                 &format!("malformed in {name}"),
@@ -132,9 +141,7 @@ impl Drops {
     }
 
     fn reader(&mut self, table: &Table) -> Arc<RecordReader> {
-        Arc::clone(
-            self.records.entry(table.name.clone()).or_insert_with(|| Arc::new(RecordReader::new(table))),
-        )
+        Arc::clone(self.records.entry(tag(table)).or_insert_with(|| Arc::new(RecordReader::new(table))))
     }
 
     fn log(&self, operator: &str, json: Json, table: Option<&RecordReader>) -> DropLog {
@@ -149,7 +156,7 @@ impl Drops {
 
     /// A log for the scan of a table, whose rows have their records if anyone wants their contents.
     pub(crate) fn log_for_table(&mut self, step: &str, table: &Table) -> DropLog {
-        self.scanned_tables.insert(table.name.clone());
+        self.scanned_tables.insert(tag(table));
         let reader = self.reader(table);
         self.log(step, Json::new(std::iter::empty()), Some(&reader))
     }
@@ -176,11 +183,6 @@ pub(crate) struct DropLog {
     entries: Vec<[Value; 7]>,
 }
 
-fn record_of(rows: &Rows, row: usize) -> Option<&[u8]> {
-    let records = rows.records()?.as_binary::<i32>();
-    records.is_valid(row).then(|| records.value(row))
-}
-
 fn place(record: Option<RecordId>) -> (Value, Value) {
     record
         .map_or((Value::Null, Value::Null), |id| (Value::String(id.partition), Value::Int(id.offset as i64)))
@@ -192,15 +194,20 @@ fn drop_rows(entries: &[[Value; 7]]) -> Result<Rows> {
 }
 
 impl DropLog {
+    /// The row's record and its table, unless it has none or that table has changed since.
+    fn record_of<'a>(&self, rows: &'a Rows, row: usize) -> Option<(&'a [u8], &RecordReader)> {
+        let record = rows.records().filter(|records| records.is_valid(row))?.as_binary::<i32>().value(row);
+        Some((record, self.records.iter().find(|table| record.starts_with(&table.prefix))?))
+    }
+
     /// The row's whole record if it has one, and otherwise its columns.
     pub(crate) fn json(&self, rows: &Rows, row: usize) -> Result<String> {
-        for table in &self.records {
-            if let Some(columns) = record_of(rows, row).and_then(|record| record.strip_prefix(&*table.prefix))
-            {
-                return table.json.text(&table.decoder.decode([columns])?, 0);
+        match self.record_of(rows, row) {
+            Some((record, table)) => {
+                table.json.text(&table.decoder.decode([&record[table.prefix.len()..]])?, 0)
             }
+            None => self.json.text(rows.columns(), row),
         }
-        self.json.text(rows.columns(), row)
     }
 
     /// Keeps a row for the `$dropped` tables, and tells whether any is read.
@@ -213,8 +220,8 @@ impl DropLog {
         record_id: impl FnOnce() -> Option<RecordId>,
     ) -> Result<bool> {
         let Some(blank) = &self.blank else { return Ok(false) };
-        let (record, raw) = match record_of(rows, row) {
-            Some(record) => (Value::Bytes(record.into()), Value::Null),
+        let (record, raw) = match self.record_of(rows, row) {
+            Some((record, _)) => (Value::Bytes(record.into()), Value::Null),
             None => (blank.clone(), Value::Bytes(self.json(rows, row)?.as_bytes().into())),
         };
         let watermark = if watermark == MIN_WATERMARK { Value::Null } else { Value::Int(watermark) };
@@ -296,7 +303,7 @@ impl Transform for MalformedRecords {
 
 /// The columns that `projection` lists of the `$dropped` table of `table`.
 pub(crate) fn build_scan(builder: &mut Builder<'_>, table: &Table, projection: &[usize]) -> Result<Stream> {
-    if !builder.drops.scanned_tables.contains(&table.name) {
+    if !builder.drops.scanned_tables.contains(&tag(table)) {
         bail!(
             Invalid,
             "`{0}$dropped` would be empty, since nothing else in this job reads `{0}`; put both queries in one \

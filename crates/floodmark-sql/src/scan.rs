@@ -19,6 +19,7 @@ use crate::calc::{self, Projection};
 use crate::dropped::{DropLog, source_records};
 use crate::exchange::RowsExchange;
 use crate::settings::JobOptions;
+use crate::tables::Reads;
 use crate::window_clock::millis;
 use crate::{Rows, tables};
 
@@ -76,17 +77,15 @@ pub(crate) fn build(builder: &mut Builder<'_>, table: &Arc<Table>, projection: &
     // The columns that the scan makes: those asked for, and then those that only it needs.
     let keeps_records = builder.drops.keeps_records_of(table);
     let mut made = projection.to_vec();
-    let mut place = |column: usize| {
-        made.iter().position(|&other| other == column).unwrap_or_else(|| {
-            made.push(column);
-            made.len() - 1
-        })
-    };
+
     let watermark = table.watermark.as_ref().map(|watermark| Watermark {
-        column: place(watermark.column),
-        expression: watermark.expression.remap_columns(&mut place),
+        column: place(&mut made, watermark.column),
+        expression: watermark.expression.remap_columns(|column| place(&mut made, column)),
     });
-    let record = keeps_records.then(|| (0..table.columns.len()).map(place).collect::<Vec<_>>());
+    // The rest are for the record alone, and must not fail a job that works without it.
+    let needed = made.len();
+    let record =
+        keeps_records.then(|| (0..table.columns.len()).map(|column| place(&mut made, column)).collect());
     let definition = |&index: &usize| match &table.columns[index].source {
         ColumnSource::Computed(expression) => expression.clone(),
         _ => Expr::column(index, table.columns[index].column.data_type.clone()),
@@ -95,16 +94,22 @@ pub(crate) fn build(builder: &mut Builder<'_>, table: &Arc<Table>, projection: &
     let mut read: Vec<_> = expressions.iter().flat_map(Expr::columns).collect();
     read.sort_unstable();
     read.dedup();
+    let strict: Vec<_> = expressions[..needed].iter().flat_map(Expr::columns).collect();
+    let tolerated = read.iter().filter(|index| !strict.contains(index));
+    let tolerated = tolerated.map(|&index| table.columns[index].column.name.as_str()).collect();
+    let mut read = Reads { columns: read, tolerated };
 
     let name = builder.unique_name(&table.name);
     let (mut stream, is_registered) = source(builder, &name, table, &mut read);
     let session = builder.functions.session.clone();
-    let from_read = |expr: &Expr| expr.remap_columns(|index| read.partition_point(|&other| other < index));
+    let from_read =
+        |expr: &Expr| expr.remap_columns(|index| read.columns.partition_point(|&other| other < index));
     let step = format!("read {name}");
     let log = builder.drops.log_for_table(&step, table);
     let prepare = Prepare {
         table: Arc::clone(table),
-        projection: Projection::new(&expressions.iter().map(from_read).collect::<Vec<_>>(), &session)?,
+        projection: Projection::new(&expressions.iter().map(from_read).collect::<Vec<_>>(), &session)?
+            .tolerating_from(needed),
         time_column: watermark.as_ref().map(|watermark| watermark.column),
         drops_null_times: options.drops_null_times.unwrap_or(keeps_records),
         record,
@@ -138,10 +143,18 @@ pub(crate) fn build(builder: &mut Builder<'_>, table: &Arc<Table>, projection: &
     Ok(builder.graph.watermarks(&format!("WATERMARK of {name}"), stream, spec))
 }
 
+/// Where a column is among those that are made. It is added if it is not yet.
+fn place(made: &mut Vec<usize>, column: usize) -> usize {
+    made.iter().position(|&other| other == column).unwrap_or_else(|| {
+        made.push(column);
+        made.len() - 1
+    })
+}
+
 /// The stream of the columns `read`, and whether it is the host's, which has all the physical ones.
-fn source(builder: &mut Builder<'_>, name: &str, table: &Table, read: &mut Vec<usize>) -> (Stream, bool) {
+fn source(builder: &mut Builder<'_>, name: &str, table: &Table, read: &mut Reads<'_>) -> (Stream, bool) {
     if let Some(stream) = builder.host.as_mut().and_then(|host| host.table(builder.graph, table)) {
-        *read = table.written_columns().map(|(index, _)| index).collect();
+        read.columns = table.written_columns().map(|(index, _)| index).collect();
         return (stream, true);
     }
     let source = tables::source(&for_connector(table), read, &builder.functions.session);

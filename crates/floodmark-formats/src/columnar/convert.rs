@@ -74,6 +74,10 @@ impl<'a> Conversion<'a> {
         problem: Problem,
         at: usize,
     ) -> Parsed<()> {
+        if column.spec.is_tolerated {
+            column.push_null();
+            return Ok(());
+        }
         let fault = || {
             let time_kind = if column.kind == Kind::Date { TimeKind::Date } else { TimeKind::Timestamp };
             let (path, kind, why) = (

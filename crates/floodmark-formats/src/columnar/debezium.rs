@@ -6,6 +6,7 @@ use arrow::error::ArrowError;
 use floodmark_expr::{DataType, Field};
 use floodmark_runtime::{Result, error};
 
+use super::Spec;
 use super::{Column, Columns};
 use crate::Decoded;
 use crate::fault::{Excerpt, Fault, Parsed};
@@ -80,6 +81,12 @@ impl Debezium {
             Envelope::Bare => DataType::row(fields),
             Envelope::WithSchema => DataType::row([Field::new("payload", DataType::row(fields))]),
         }
+    }
+
+    /// The `before` and `after` of an [`Self::event_type`].
+    pub(super) fn rows_of<'a>(&self, record: &'a mut Spec) -> &'a mut [Spec] {
+        let event = if self.envelope == Envelope::Bare { record } else { &mut record.children[0] };
+        &mut event.children[..OP]
     }
 
     /// Checks that the last record is an event with the rows that its operation needs.

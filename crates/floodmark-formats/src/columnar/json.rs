@@ -59,7 +59,7 @@ fn fill_missing(
     at: usize,
 ) -> Parsed<()> {
     for field in fields.iter_mut().filter(|field| field.len() == rows_before) {
-        if conversion.format.fails_on_missing_field() {
+        if conversion.format.fails_on_missing_field() && !field.spec.is_tolerated {
             let key = conversion.format.keys.of("fail-on-missing-field");
             return Err(Fault::new(at, format_args!("`{}` is missing, and '{key}' is set", field.spec.path)));
         }

@@ -94,6 +94,18 @@ impl ArrowDecoder {
         self.zone = zone;
         self
     }
+
+    /// Makes a value that cannot be read NULL in these columns, and its record none the worse for it.
+    #[must_use]
+    pub fn tolerating(mut self, names: &[&str]) -> Self {
+        let rows = match &self.debezium {
+            Some(debezium) => debezium.rows_of(&mut self.record),
+            None => std::slice::from_mut(&mut self.record),
+        };
+        let columns = rows.iter_mut().flat_map(|row| &mut row.children);
+        columns.filter(|column| names.contains(&column.name.as_str())).for_each(Spec::tolerate);
+        self
+    }
 }
 
 /// Refuses the types that a format cannot hold.

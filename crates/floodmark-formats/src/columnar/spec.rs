@@ -35,9 +35,16 @@ pub(super) struct Spec {
     /// A ROW's fields, an ARRAY's element, or a MAP's key and value.
     pub(super) children: Vec<Spec>,
     pub(super) child_names: Names,
+    /// Whether a value that cannot be read is NULL, with no fault.
+    pub(super) is_tolerated: bool,
 }
 
 impl Spec {
+    pub(super) fn tolerate(&mut self) {
+        (self.is_tolerated, self.data_type.nullable) = (true, true);
+        self.children.iter_mut().for_each(Self::tolerate);
+    }
+
     /// Whether a ROW, or a ROW within it, has a field that is NOT NULL.
     pub(super) fn has_not_null_field(&self) -> bool {
         self.kind == Kind::Row
@@ -88,6 +95,7 @@ impl Spec {
             kind,
             children,
             child_names,
+            is_tolerated: false,
         }
     }
 }

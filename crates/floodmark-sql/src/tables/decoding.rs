@@ -8,6 +8,7 @@ use floodmark_planner::plan::{ColumnSource, Table};
 use floodmark_runtime::options::Options;
 use floodmark_runtime::{Result, bail};
 
+use super::Reads;
 use crate::{RowKind, Rows};
 
 /// The table's physical columns, with their indexes.
@@ -125,18 +126,18 @@ impl RowsDecoder {
     /// A decoder for the table's `format`. It has no constants yet.
     pub(super) fn new(
         table: &Table,
-        columns: &[usize],
+        reads: &Reads<'_>,
         format: &str,
         constant_keys: &[&str],
         options: &Options,
         session: &Session,
     ) -> Result<Self> {
         let format = ReadFormat::from_options(format, "", options)?;
-        let columns = ScanColumns::new(table, columns, Some(&format), constant_keys, session)?;
+        let columns = ScanColumns::new(table, &reads.columns, Some(&format), constant_keys, session)?;
         let keys: Vec<_> = columns.format_metadata.iter().map(String::as_str).collect();
         let decoder = ArrowDecoder::with_metadata(format, &columns.fields, &columns.projection, &keys)?;
         Ok(Self {
-            decoder: Arc::new(decoder.in_zone(session.time_zone)),
+            decoder: Arc::new(decoder.in_zone(session.time_zone).tolerating(&reads.tolerated)),
             columns: Arc::new(columns),
             constants: Vec::new(),
         })

@@ -11,6 +11,7 @@ use floodmark_planner::plan::{ColumnSource, Table};
 use floodmark_runtime::options::Options;
 use floodmark_runtime::{Result, bail, error, io_error};
 
+use super::Reads;
 use super::decoding::{RowsDecoder, ScanColumns};
 use super::parquet_file::ParquetFile;
 use super::partition_path;
@@ -22,7 +23,7 @@ const SINK_OPTION_PREFIXES: [&str; 4] =
 
 pub(super) fn source(
     table: &Table,
-    columns: &[usize],
+    reads: &Reads<'_>,
     options: &Options,
     session: &Session,
 ) -> Result<FileSource> {
@@ -43,7 +44,7 @@ pub(super) fn source(
     let source = match options.required("format")? {
         "parquet" => {
             check_parquet_options(options)?;
-            let columns = Arc::new(ScanColumns::new(table, columns, None, &METADATA_KEYS, session)?);
+            let columns = Arc::new(ScanColumns::new(table, &reads.columns, None, &METADATA_KEYS, session)?);
             FileSource::with_reader(path.clone(), move |context, partition, _| {
                 if Path::new(&partition.name).metadata().is_ok_and(|found| !found.is_file()) {
                     bail!(Unsupported, "Parquet cannot be read from a pipe or a device; save it to a file");
@@ -53,7 +54,7 @@ pub(super) fn source(
             })
         }
         format => {
-            let decoder = RowsDecoder::new(table, columns, format, &METADATA_KEYS, options, session)?;
+            let decoder = RowsDecoder::new(table, reads, format, &METADATA_KEYS, options, session)?;
             FileSource::with_reader(path.clone(), move |context, partition, waker| {
                 let mut decoder = decoder.clone();
                 decoder.constants = constants.of_file(&partition.name, &decoder.columns.constants)?;

@@ -27,16 +27,24 @@ pub use inputs::table_that_reads;
 const SOURCES: [&str; 6] = ["filesystem", "kafka", "upsert-kafka", "socket", "stdin", "datagen"];
 const SINKS: [&str; 5] = ["filesystem", "kafka", "upsert-kafka", "print", "blackhole"];
 
-/// A source of [`Rows`](crate::Rows) with these physical and metadata columns of the table, in this order.
-pub(crate) fn source(table: &Table, columns: &[usize], session: &Session) -> Result<Arc<dyn Source>> {
+/// What a scan asks of a source.
+pub(crate) struct Reads<'a> {
+    /// Physical and metadata columns of the table, in the order of the rows.
+    pub(crate) columns: Vec<usize>,
+    /// The names of those in which a value that cannot be read is NULL.
+    pub(crate) tolerated: Vec<&'a str>,
+}
+
+/// A source of [`Rows`](crate::Rows).
+pub(crate) fn source(table: &Table, reads: &Reads<'_>, session: &Session) -> Result<Arc<dyn Source>> {
     let options = options_of(table)?;
     let source: Arc<dyn Source> = match options.required("connector")? {
-        "filesystem" => Arc::new(file_source::source(table, columns, &options, session)?),
+        "filesystem" => Arc::new(file_source::source(table, reads, &options, session)?),
         #[cfg(feature = "kafka")]
-        "kafka" | "upsert-kafka" => kafka::source(table, columns, &options, session)?,
-        "socket" => Arc::new(streams::socket(table, columns, &options, session)?),
-        "stdin" => Arc::new(streams::stdin(table, columns, &options, session)?),
-        "datagen" => Arc::new(datagen::Datagen::new(table, columns, &options, session)?),
+        "kafka" | "upsert-kafka" => kafka::source(table, reads, &options, session)?,
+        "socket" => Arc::new(streams::socket(table, reads, &options, session)?),
+        "stdin" => Arc::new(streams::stdin(table, reads, &options, session)?),
+        "datagen" => Arc::new(datagen::Datagen::new(table, &reads.columns, &options, session)?),
         other => return Err(unknown_connector(other, "read", &SOURCES)),
     };
     options.refuse_unread()?;

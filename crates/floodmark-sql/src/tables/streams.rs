@@ -6,11 +6,12 @@ use floodmark_planner::plan::Table;
 use floodmark_runtime::options::Options;
 use floodmark_runtime::{Result, bail, error};
 
+use super::Reads;
 use super::decoding::RowsDecoder;
 
 pub(super) fn socket(
     table: &Table,
-    columns: &[usize],
+    reads: &Reads<'_>,
     options: &Options,
     session: &Session,
 ) -> Result<SocketSource<RowsDecoder>> {
@@ -19,21 +20,21 @@ pub(super) fn socket(
         .parsed("port", "a number from 1 to 65535", |port| port.parse().ok().filter(|port| *port > 0))?;
     let port = port.ok_or_else(|| error!(Invalid, "the option 'port' is missing"))?;
     options.choice("byte-delimiter", &[("10", ())])?;
-    Ok(SocketSource::new(host, port, decoder(table, columns, options, session)?))
+    Ok(SocketSource::new(host, port, decoder(table, reads, options, session)?))
 }
 
 pub(super) fn stdin(
     table: &Table,
-    columns: &[usize],
+    reads: &Reads<'_>,
     options: &Options,
     session: &Session,
 ) -> Result<StdinSource<RowsDecoder>> {
-    decoder(table, columns, options, session).map(StdinSource::new)
+    decoder(table, reads, options, session).map(StdinSource::new)
 }
 
-fn decoder(table: &Table, columns: &[usize], options: &Options, session: &Session) -> Result<RowsDecoder> {
+fn decoder(table: &Table, reads: &Reads<'_>, options: &Options, session: &Session) -> Result<RowsDecoder> {
     if !table.partitioned_by.is_empty() {
         bail!(Invalid, "only a 'filesystem' table can be PARTITIONED BY");
     }
-    RowsDecoder::new(table, columns, options.required("format")?, &[], options, session)
+    RowsDecoder::new(table, reads, options.required("format")?, &[], options, session)
 }

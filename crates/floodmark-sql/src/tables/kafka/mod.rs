@@ -12,18 +12,19 @@ use floodmark_planner::plan::Table;
 use floodmark_runtime::options::{Options, closest};
 use floodmark_runtime::{Result, Sink, Source, bail, error};
 
+use super::Reads;
 use super::decoding::physical_fields;
 
 pub(super) fn source(
     table: &Table,
-    columns: &[usize],
+    reads: &Reads<'_>,
     options: &Options,
     session: &Session,
 ) -> Result<Arc<dyn Source>> {
     let layout = Layout::new(table, options)?;
     let start = if layout.is_upsert { Offsets::Earliest } else { Offsets::Committed };
     let settings = SourceSettings::from_options(options, start)?;
-    let decoder = read::RowDecoder::new(table, &layout, options, columns, session)?;
+    let decoder = read::RowDecoder::new(table, &layout, options, reads, session)?;
     // A table may be both read and written; each side checks its own options.
     options.with_prefix("sink.");
     // A misspelt key is the likelier fault than what follows from its absence.

@@ -19,6 +19,7 @@ use floodmark_runtime::{Context, Result, bail, source};
 
 use super::{Layout, Metadata, Part};
 use crate::rows::{RowKind, Rows};
+use crate::tables::Reads;
 use crate::tables::decoding::row_kind;
 
 pub(super) struct RowDecoder {
@@ -60,9 +61,10 @@ impl RowDecoder {
         table: &Table,
         layout: &Layout,
         options: &Options,
-        wanted: &[usize],
+        reads: &Reads<'_>,
         session: &Session,
     ) -> Result<Self> {
+        let wanted = &reads.columns;
         let value_format = layout.value.read_format(options)?;
         let (mut of_key, mut of_value, mut of_format, mut columns) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -103,8 +105,8 @@ impl RowDecoder {
             key.map(|key| ArrowDecoder::new(key.read_format(options)?, &key.fields, &of_key)).transpose()?;
         let value = ArrowDecoder::with_metadata(value_format, &layout.value.fields, &of_value, &of_format)?;
         Ok(Self {
-            key: key.map(|key| key.in_zone(session.time_zone)),
-            value: value.in_zone(session.time_zone),
+            key: key.map(|key| key.in_zone(session.time_zone).tolerating(&reads.tolerated)),
+            value: value.in_zone(session.time_zone).tolerating(&reads.tolerated),
             is_upsert: layout.is_upsert,
             keeps_null_values: layout.is_upsert || layout.value.format == "raw",
             columns,
