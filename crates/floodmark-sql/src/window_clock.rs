@@ -110,6 +110,17 @@ pub(crate) fn millis(column: &dyn Array) -> Result<ScalarBuffer<i64>> {
     })
 }
 
+/// The milliseconds of a column by which an operator places its rows.
+pub(crate) fn event_times(column: &dyn Array) -> Result<ScalarBuffer<i64>> {
+    if column.null_count() > 0 {
+        bail!(
+            Data,
+            "a row's time is NULL, as it can be after an outer join; filter such rows out with IS NOT NULL"
+        );
+    }
+    millis(column)
+}
+
 /// A column of the timestamp type `data_type` with these milliseconds.
 pub(crate) fn timestamps(millis: impl Into<Int64Array>, data_type: &DataType) -> Result<ArrayRef> {
     let target = data_type.to_arrow();

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::{Cause, Environment};
 use crate::encoding::{EncodedRows, encode, encode_key, encode_order};
-use crate::window_clock::{WindowClock, millis};
+use crate::window_clock::{WindowClock, event_times};
 use crate::{RowKind, Rows};
 
 /// An encoded row that is kept. A row of a few columns needs no allocation.
@@ -83,17 +83,13 @@ impl Reading {
     }
 
     pub(super) fn read(&self, input: usize, rows: Rows, now: EpochMillis) -> Result<Arrivals> {
-        let event_times = |column: usize| {
-            if rows.column(column).null_count() > 0 {
-                bail!(Data, "a row's event time is NULL, as after an outer join; filter such rows out");
-            }
-            millis(rows.column(column))
-        };
         let times = match self.timing {
             Timing::Untimed => vec![MAX_WATERMARK; rows.len()].into(),
-            Timing::Event { column } => event_times(column)?,
+            Timing::Event { column } => event_times(rows.column(column))?,
             Timing::Processing => vec![now; rows.len()].into(),
-            Timing::Window { end_column, clock } => firing_times(&event_times(end_column)?, clock),
+            Timing::Window { end_column, clock } => {
+                firing_times(&event_times(rows.column(end_column))?, clock)
+            }
         };
         Ok(Arrivals {
             input,

@@ -55,8 +55,10 @@ pub(super) trait WindowState {
     /// Appends the windows of a row that has been placed.
     fn windows(&self, key: u32, time: i64, windows: &mut Vec<Window>);
 
-    /// The end of a key's first part that the watermark has not passed.
-    fn next_end(&self, key: u32, watermark: i64) -> Option<i64>;
+    /// The end of a key's first slice that the watermark has not passed. Sessions have no slices.
+    fn next_end(&self, _key: u32, _watermark: i64) -> Option<i64> {
+        None
+    }
 
     /// Emits what a key's window holds now.
     fn evaluate(&self, key: &[u8], window: Window, cause: Cause, results: &mut Results);

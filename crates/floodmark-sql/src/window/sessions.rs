@@ -197,10 +197,6 @@ impl WindowState for Sessions {
         );
     }
 
-    fn next_end(&self, key: u32, watermark: i64) -> Option<i64> {
-        Some(self.keys[key].first_ending_from(watermark.saturating_add(2))?.window.end)
-    }
-
     fn evaluate(&self, key: &[u8], window: Window, cause: Cause, results: &mut Results) {
         let session = self.keys.find(key).and_then(|slot| self.keys[slot].first_ending_from(window.end));
         if let Some(session) = session.filter(|session| session.window == window) {

@@ -5,7 +5,7 @@ use floodmark_expr::{DataType, Expr, TimeZone, Value};
 use floodmark_planner::plan::{
     Aggregate, Column, Emit, Node, Plan, TimeAttribute, WindowKind, WindowProperty, Windowing,
 };
-use floodmark_runtime::{Result, bail};
+use floodmark_runtime::Result;
 
 use super::Query;
 
@@ -13,7 +13,7 @@ use crate::Rows;
 use crate::accumulators::{self, Accumulators, Usage};
 use crate::builder::Builder;
 use crate::encoding::RowDecoder;
-use crate::window_clock::{WindowClock, millis};
+use crate::window_clock::{WindowClock, event_times};
 
 /// Rows get a processing-time window on other workers, so its aggregate waits this long for them.
 const ATTACHED_CLOCK_DELAY_MS: i64 = 1000;
@@ -34,15 +34,7 @@ impl RowTime {
     }
 
     pub(super) fn read(self, rows: &Rows, clock: WindowClock, now: i64) -> Result<ScalarBuffer<i64>> {
-        let read = |index| {
-            if rows.column(index).null_count() > 0 {
-                bail!(
-                    Data,
-                    "a row's time is NULL, so it has no window; filter such rows out with IS NOT NULL"
-                );
-            }
-            millis(rows.column(index))
-        };
+        let read = |index| event_times(rows.column(index));
         Ok(match self {
             Self::Column(index) => clock.local_times(read(index)?),
             Self::BeforeEnd(index) => read(index)?.iter().map(|end| end.saturating_sub(1)).collect(),
