@@ -112,6 +112,9 @@ impl RowOperator for IntervalJoin {
         if time < turn.watermark {
             let is_used = is_kept || !partners.is_empty() || matcher.has_lone_results(side);
             turn.late = Some(if is_used { Late::Partly } else { Late::Dropped });
+        } else if latest == turn.watermark {
+            // As in Flink it is not kept, though a partner at the watermark would still be on time.
+            turn.late = Some(Late::Partly);
         }
         matcher.flush_if_full(turn)
     }

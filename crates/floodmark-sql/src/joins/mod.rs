@@ -8,7 +8,7 @@ mod regular;
 mod temporal;
 mod window;
 
-use floodmark_planner::plan::{Join, JoinStrategy};
+use floodmark_planner::plan::{Join, JoinKind, JoinStrategy};
 use floodmark_runtime::{Result, Stream};
 
 use crate::builder::Builder;
@@ -62,9 +62,21 @@ fn assemble<O: RowOperator>(
     create: impl Fn(&Join, &Environment) -> Result<O> + Send + Sync + 'static,
 ) -> Result<Blueprint> {
     let inputs = vec![(join.left.clone(), left), (join.right.clone(), right)];
-    let details = format!(" ({:?})", join.kind).to_uppercase();
+    let details = format!(" ({:?})", join.kind).to_uppercase() + &describe_condition(join);
     let (join, environment) = (join.clone(), environment.clone());
     Blueprint::new(name, &details, inputs, move || create(&join, &environment))
+}
+
+/// The condition, if results that were emitted under it may be taken back: only it would find them again.
+fn describe_condition(join: &Join) -> String {
+    let takes_back = join.strategy == JoinStrategy::Regular
+        && (join.kind != JoinKind::Inner || join.left.is_updating() || join.right.is_updating());
+    let name = |index: usize| match index.checked_sub(join.left.columns.len()) {
+        None => format!("left.{}", join.left.columns[index].name),
+        Some(index) => format!("right.{}", join.right.columns[index].name),
+    };
+    let condition = join.condition.as_ref().filter(|_| takes_back);
+    condition.map_or_else(String::new, |condition| format!(" ON {}", condition.show(&name)))
 }
 
 /// Those of one side's keys in which NULL matches nothing.

@@ -135,7 +135,10 @@ impl RowOperator for TemporalJoin {
                     matcher.settle(row, probe.kind, cause);
                 }
                 history.prune(watermark);
-                history.timer = history.probes.first().map(|probe| probe.time);
+                // Nothing else would come back to free a key whose deletion is still ahead.
+                let deletion = history.versions.last().filter(|last| last.bytes.is_none());
+                let next_probe = history.probes.first().map(|probe| probe.time);
+                history.timer = next_probe.or(deletion.map(|version| version.since));
                 history.timer
             });
             if let Some(next) = next {

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod edges;
 mod harness;
 mod join_model;
 mod order_model;
