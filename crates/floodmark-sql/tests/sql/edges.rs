@@ -32,13 +32,17 @@ fn result(settings: &str, csv: &str, query: &str) -> Vec<Row> {
 
 #[test]
 fn what_is_wrong_with_a_lookup_table_is_told() {
-    let script = format!(
-        "{} CREATE TABLE d (k INT) WITH ('connector' = 'jdbc');
+    let problems =
+        [("jdbc", "table `d`: the connector 'jdbc' is not supported"), ("stream", "a stream of the program")];
+    for (connector, problem) in problems {
+        let script = format!(
+            "{} CREATE TABLE d (k INT) WITH ('connector' = '{connector}');
          SELECT * FROM t LEFT JOIN d FOR SYSTEM_TIME AS OF t.arrived ON t.k = d.k",
-        table("t", "k INT, arrived AS PROCTIME()", 0, "csv")
-    );
-    let message = Workspace::new(&["1\n"]).run(&script).unwrap_err().to_string();
-    assert!(message.contains("table `d`: the connector 'jdbc' is not supported"), "{message}");
+            table("t", "k INT, arrived AS PROCTIME()", 0, "csv")
+        );
+        let message = Workspace::new(&["1\n"]).run(&script).unwrap_err().to_string();
+        assert!(message.contains(problem), "{message}");
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ use floodmark_runtime::sink::Run;
 use floodmark_runtime::{AnyBatch, Clock, Context, Graph, Job, Outcome, Result, Sink, SinkWriter, Stream};
 use floodmark_sql::expr::Value;
 use floodmark_sql::planner::Environment;
+use floodmark_sql::planner::plan::Table;
 use floodmark_sql::{CompiledStep, Host, ResultInfo, RowKind, Rows, UserAggregates, compile};
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -25,6 +26,10 @@ impl Host for Collector {
     fn results(&mut self, graph: &mut Graph, stream: Stream, _: ResultInfo) -> Result<()> {
         graph.sink("results", stream, Arc::new(self.clone()));
         Ok(())
+    }
+
+    fn table(&mut self, graph: &mut Graph, table: &Table) -> Option<Stream> {
+        (table.options.get("connector")? == "stream").then(|| graph.union(&[]))
     }
 
     fn upsert_key(&self) -> Option<Vec<usize>> {
