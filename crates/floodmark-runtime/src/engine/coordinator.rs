@@ -1,16 +1,15 @@
 //! The one thread of a job that finds partitions, starts barriers, stores checkpoints and commits.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::OnceLock;
 use std::thread::Thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use floodmark_time::EpochMillis;
 use parking_lot::Mutex;
 
+use super::discovery::{KnownSource, after};
 use super::message::{Barrier, Blob, Command, Reply, WorkerSnapshot};
 use super::shared::Environment;
-use super::snapshot::{self, PartitionSnapshot, SINK, SOURCE, SourceSnapshot};
+use super::snapshot::{self, SINK, SOURCE, SourceSnapshot};
 use super::{namesakes, orphans};
 use crate::checkpoint::{Checkpoint, Section};
 use crate::monitor::CheckpointReport;
@@ -47,16 +46,6 @@ impl Mailbox {
         self.commands.lock().push(command);
         self.relay.get().inspect(|relay| relay.unpark());
     }
-}
-
-struct KnownSource<'a> {
-    node: usize,
-    source: &'a dyn Source,
-    names: HashSet<String>,
-    next_index: u32,
-    next_discovery: Option<Instant>,
-    /// For each worker that is caught up, its highest watermark.
-    caught_up: Vec<Option<EpochMillis>>,
 }
 
 /// A barrier on its way.
@@ -134,14 +123,7 @@ impl<'a> Coordinator<'a> {
     ) -> Result<()> {
         let is_first = stored.is_none();
         let SourceSnapshot { mut partitions, has_ended } = stored.unwrap_or_default();
-        let mut known = KnownSource {
-            node,
-            source,
-            names: HashSet::new(),
-            next_index: 0,
-            next_discovery: None,
-            caught_up: vec![None; self.env.context.workers],
-        };
+        let mut known = KnownSource::new(node, source, self.env.context.workers);
         if has_ended {
             let name = &self.env.topology().nodes[node].name;
             let notice = format!(
@@ -312,73 +294,4 @@ impl<'a> Coordinator<'a> {
         self.next_barrier = self.next_barrier.zip(rested).map(|(due, rested)| due.max(rested));
         Ok(has_finished)
     }
-}
-
-impl KnownSource<'_> {
-    fn discover(&mut self, env: Environment<'_>, is_first: bool) -> Result<Vec<Partition>> {
-        let found = env.guarded(self.node, || self.source.discover(env.context, is_first))?;
-        self.next_discovery =
-            self.source.discovery_interval().filter(|_| !self.source.is_bounded()).and_then(after);
-        Ok(found)
-    }
-
-    /// Takes note of a checkpoint's partitions, under the names that they are found by now.
-    fn recognise(&mut self, env: Environment<'_>, stored: &mut Vec<PartitionSnapshot>, found: &[Partition]) {
-        let mut new: HashSet<_> = found.iter().map(|partition| &partition.name).collect();
-        let mut missing: Vec<_> =
-            stored.iter_mut().filter(|partition| !new.remove(&partition.name)).collect();
-        if !missing.is_empty() {
-            let mut by_identity: HashMap<_, _> =
-                new.into_iter().map(|name| (self.source.identity(name), name)).collect();
-            missing.retain_mut(|partition| {
-                let new_name = by_identity.remove(&self.source.identity(&partition.name));
-                new_name.inspect(|name| partition.name.clone_from(name)).is_none()
-            });
-            if let (Some(old), Some(new)) = (missing.first(), by_identity.values().min())
-                && by_identity.len() == found.len()
-            {
-                env.context.monitor.notice(&format!(
-                    "{} no longer has any partition of the checkpoint, such as {}; {new} and any others count as \
-                     new, and are read from their start",
-                    env.topology().nodes[self.node].name,
-                    old.name
-                ));
-            }
-        }
-        self.next_index = stored.iter().map(|partition| partition.index + 1).max().unwrap_or(0);
-        let given_up: Vec<_> =
-            stored.extract_if(.., |partition| !self.source.still_reads(&partition.name)).collect();
-        if let Some(first) = given_up.iter().map(|partition| &partition.name).min() {
-            env.context.monitor.notice(&format!(
-                "{} no longer reads {} of the checkpoint's partitions, such as {first}, and forgets their offsets",
-                env.topology().nodes[self.node].name,
-                given_up.len()
-            ));
-        }
-        self.names = stored.iter().map(|partition| partition.name.clone()).collect();
-    }
-
-    /// The partitions that are new. Only those of a new job are sure not to be behind its watermark.
-    fn take_new(&mut self, found: Vec<Partition>, is_new_job: bool) -> Vec<PartitionSnapshot> {
-        let mut new = Vec::new();
-        for Partition { name, cursor } in found {
-            if self.names.insert(name.clone()) {
-                self.next_index += 1;
-                new.push(PartitionSnapshot {
-                    name,
-                    index: self.next_index - 1,
-                    cursor: Blob(cursor),
-                    next_offset: 0,
-                    has_ended: false,
-                    has_held_watermark: is_new_job,
-                    clocks: Vec::new(),
-                });
-            }
-        }
-        new
-    }
-}
-
-fn after(duration: Duration) -> Option<Instant> {
-    Instant::now().checked_add(duration)
 }

@@ -10,6 +10,7 @@ mod chain;
 mod cluster;
 mod coordinator;
 mod decode_pool;
+mod discovery;
 mod edge;
 mod lanes;
 mod launch;

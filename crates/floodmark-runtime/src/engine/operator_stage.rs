@@ -1,6 +1,7 @@
 //! A stage behind an exchange, on one worker: its sequencer, its operator or generator, and its chain.
 
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
+use smallvec::SmallVec;
 
 use super::chain::{Chain, Feed};
 use super::edge::split_by_owner;
@@ -200,7 +201,7 @@ impl<'a> OperatorStage<'a> {
         let input = Input { batches, events: &events, watermark: before, now: env.context.clock.now() };
         let old_bytes = self.activity.state_bytes as usize;
         // Results that need positions stay until the call ends.
-        let (mut held_bytes, mut counted_batches) = (0, vec![0; output.ports.len()]);
+        let (mut held_bytes, mut counted_batches) = (0, SmallVec::<[_; 4]>::from_elem(0, output.ports.len()));
         let mut pass_on = |output: &mut Output| {
             for (index, port) in output.ports.iter_mut().enumerate() {
                 if port.causes.is_some() {
