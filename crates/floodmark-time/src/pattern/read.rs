@@ -72,6 +72,15 @@ impl Pattern {
     ) -> Option<()> {
         for (index, item) in items.iter().enumerate() {
             match item {
+                Item::Text(text) if self.dialect == Dialect::Records => {
+                    for wanted in text.chars() {
+                        fields.rest = if wanted == ' ' {
+                            fields.rest.trim_start()
+                        } else {
+                            fields.rest.strip_prefix(wanted)?
+                        };
+                    }
+                }
                 Item::Text(text) => fields.rest = fields.rest.strip_prefix(text.as_str())?,
                 Item::Field(letter, count) if is_number(*letter, *count) => {
                     // Numbers that follow with no separator keep their digits.
@@ -83,6 +92,9 @@ impl Pattern {
                     self.read_number(*letter, *count, reserved, fields)?;
                 }
                 Item::Field(letter, _) if b"VzOXxZ".contains(letter) => {
+                    if self.dialect == Dialect::Records {
+                        fields.rest = fields.rest.trim_start();
+                    }
                     let end = fields.rest.find(|c: char| !c.is_ascii_alphanumeric() && !"+-:/_".contains(c));
                     let (name, rest) = fields.rest.split_at(end.unwrap_or(fields.rest.len()));
                     if matches!(letter, b'X' | b'x') && name != "Z" && self.dialect != Dialect::Records {
@@ -158,7 +170,15 @@ impl Pattern {
                     Dialect::Modern => {
                         Some(if count < 4 { short } else { name }).filter(|n| text.starts_with(n))
                     }
-                    Dialect::Legacy | Dialect::Records => [name, short].into_iter().find(|name| {
+                    Dialect::Records => {
+                        let len = name
+                            .bytes()
+                            .zip(text.bytes())
+                            .take_while(|(a, b)| a.eq_ignore_ascii_case(b))
+                            .count();
+                        (len >= short.len()).then(|| &name[..len])
+                    }
+                    Dialect::Legacy => [name, short].into_iter().find(|name| {
                         text.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name))
                     }),
                 };
