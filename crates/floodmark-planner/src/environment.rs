@@ -16,6 +16,8 @@ pub struct Environment {
     pub aggregate_functions: Vec<AggregateSignature>,
     /// The scalar functions written in Rust, and the time zone until the script sets one.
     pub session: Session,
+    /// The statements are only looked at, so none waits for another.
+    pub runs_nothing: bool,
 }
 
 /// An aggregate function written in Rust. Plans call it by its name in upper case.

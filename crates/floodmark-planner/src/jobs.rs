@@ -104,7 +104,9 @@ impl Draft {
 
     /// The name of a table that keeps the job from ever ending.
     pub(crate) fn endless_table(&self) -> Option<String> {
-        self.sources().find(|table| table.is_endless()).map(|table| table.name.clone())
+        // A socket ends when its server closes it.
+        let may_end = |table: &Table| table.dropped_from.as_deref().unwrap_or(table).connector() == "socket";
+        self.sources().find(|table| table.is_endless() && !may_end(table)).map(|table| table.name.clone())
     }
 
     fn has_endless_insert(&self) -> bool {

@@ -201,7 +201,9 @@ impl Analysis<'_> {
         if let Some(draft) = &mut self.draft {
             let Some(wait) = draft.wait_of(&next) else { return draft.join(next) };
             // Batch mode refuses the endless table itself.
-            let endless = draft.endless_table().filter(|_| !draft.settings.is_batch());
+            let endless = draft
+                .endless_table()
+                .filter(|_| !draft.settings.is_batch() && !self.environment.runs_nothing);
             if let (Some(table), Some(query)) = (endless, next.queries.first()) {
                 self.report(Err(wait.for_ever(&table, query.span)));
             }

@@ -142,3 +142,13 @@ fn advice_on_an_endless_table_ends_and_writes_to_no_sink() {
     job.stderr.wait_for("press Ctrl-C");
     assert_contains(&job.stop_with("INT").exits(0).stdout, &["events: 0 records"]);
 }
+
+#[test]
+fn queries_that_could_not_run_in_turn_still_get_advice() {
+    let script = "CREATE TABLE t (ts TIMESTAMP(3), WATERMARK FOR ts AS ts)
+        WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'csv', 'source.monitor-interval' = '1 s');
+        SELECT * FROM t; SELECT ts FROM t;";
+    let project = Project::new(script).with("in/a", "2024-03-01 10:00:00\n");
+    project.run("check job.sql").exits(2);
+    project.run("advise job.sql").exits(0);
+}

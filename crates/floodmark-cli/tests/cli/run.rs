@@ -215,7 +215,7 @@ fn no_flag_writes_to_the_script_its_input_or_the_file_of_another() {
 
 #[test]
 fn a_closed_pipe_never_silently_costs_another_sink_its_rows() {
-    let tables = "CREATE TABLE endless (n INT) WITH ('connector' = 'datagen');
+    let tables = "CREATE TABLE endless (n INT) WITH ('connector' = 'datagen', 'number-of-rows' = '1000000000000');
         CREATE TABLE slow (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '10', 'number-of-rows' = '8');
         CREATE TABLE shown (n INT) WITH ('connector' = 'print');
         CREATE TABLE kept (n INT) WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv');";

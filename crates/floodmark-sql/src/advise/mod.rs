@@ -54,6 +54,7 @@ pub fn surveys(
         environment.overrides.retain(|(other, _)| other != key);
         environment.overrides.push((key.into(), value.into()));
     }
+    environment.runs_nothing = true;
     let (script, mut diagnostics) = analyze_script(text, &environment);
     let mut subjects = BTreeMap::new();
     for job in script.jobs() {

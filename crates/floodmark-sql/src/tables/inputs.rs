@@ -11,7 +11,7 @@ use super::file_source::local_path;
 /// The name of a table that reads `file`, or would once it is made. In a script with no job, as `advise` may
 /// be given, every table counts.
 pub fn table_that_reads(text: &str, environment: &Environment, file: &Path) -> Option<String> {
-    let (script, _) = analyze_script(text, environment);
+    let (script, _) = analyze_script(text, &Environment { runs_nothing: true, ..environment.clone() });
     let plans = Plan::inputs_first(script.jobs().flat_map(|job| &job.outputs).map(|output| &output.plan));
     let scanned = plans.iter().filter_map(|plan| match &plan.node {
         Node::Scan { table, .. } => Some(table.dropped_from.as_ref().unwrap_or(table)),
