@@ -79,7 +79,7 @@ def scaling(machine: Machine) -> None:
     folder, tenth = data(machine, machine.events), data(machine, machine.events // 10)
     print_header("Job", "1 worker", "2 workers", "Ratio", "Peak MB: a tenth of the input", "All of it")
     for job in machine.chosen(JOBS):
-        one, two = (machine.floodmark(script(job), folder, ["--workers", workers]) for workers in "12")
+        one, two = machine.in_turns(*((script(job), folder, ["--workers", workers]) for workers in "12"))
         small = machine.floodmark(script(job), tenth, ["--workers", "2"])
         times = [f"{one.seconds:.2f} s", f"{two.seconds:.2f} s", f"{one.seconds / two.seconds:.2f}"]
         print_row(f"`{job}`", *times, f"{small.peak_mb:.0f}", f"{two.peak_mb:.0f}")

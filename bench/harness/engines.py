@@ -70,7 +70,12 @@ class Machine:
 
     def floodmark(self, job: Path, folder: Path, flags: Sequence[str | Path] = ()) -> Measurement:
         """The median of several runs, after one that brings the input into the page cache."""
-        return median([self.floodmark_once(job, folder, flags) for _ in range(self.runs + 1)][1:])
+        return self.in_turns((job, folder, flags))[0]
+
+    def in_turns(self, *ways: tuple[Path, Path, Sequence[str | Path]]) -> list[Measurement]:
+        """The same for several ways, in turns, so that a drift in the machine's speed falls on all alike."""
+        rounds = [[self.floodmark_once(*way) for way in ways] for _ in range(self.runs + 1)]
+        return [median(runs) for runs in zip(*rounds[1:], strict=True)]
 
 
 def median(runs: Sequence[Measurement]) -> Measurement:

@@ -87,21 +87,21 @@ def write(base: Path, variant: Variant, folder: Path) -> None:
     (folder / "job.sql").write_text(variant.settings + script)
 
 
-def compare(machine: Machine) -> None:
-    """`tumble` over other forms of a quarter of the input, per byte."""
+def prepare(machine: Machine, name: str) -> tuple[Path, int]:
+    """A variant's folder, and the size of its input."""
     events = machine.events // 4
+    folder = machine.folder(f"{name}-{events}", lambda new: write(clicks.data(machine, events), VARIANTS[name], new))
+    return folder, sum(file.stat().st_size for file in (folder / "clicks").iterdir())
+
+
+def compare(machine: Machine) -> None:
+    """`tumble` over other forms of a quarter of the input, per byte, each in turns with the plain form."""
     print_header("Variant", "MB", "Time", "ns per byte", "Against plain", "Peak MB")
-    plain_cost = 0.0
-    for name in dict.fromkeys(["plain", *machine.chosen(VARIANTS)]):
-
-        def make(folder: Path, variant: Variant = VARIANTS[name]) -> None:
-            write(clicks.data(machine, events), variant, folder)
-
-        folder = machine.folder(f"{name}-{events}", make)
-        size = sum(file.stat().st_size for file in (folder / "clicks").iterdir())
-        run = machine.floodmark(folder / "job.sql", folder)
-        cost = run.seconds * 1e9 / size
-        plain_cost = plain_cost or cost
+    plain_folder, plain_size = prepare(machine, "plain")
+    for name in machine.chosen(VARIANTS):
+        folder, size = prepare(machine, name)
+        plain, run = machine.in_turns(*((place / "job.sql", place, ()) for place in [plain_folder, folder]))
+        cost, plain_cost = run.seconds * 1e9 / size, plain.seconds * 1e9 / plain_size
         print_row(
             name,
             f"{size / 1e6:.0f}",
