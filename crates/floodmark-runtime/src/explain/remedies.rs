@@ -55,7 +55,7 @@ impl Vocabulary {
                 max_jump: "use WatermarkStrategy::with_max_jump",
                 longer_delay: "lengthen the watermark strategy's delay (`env.advise` says by how much) or \
                                the window's allowed_lateness",
-                batch_mode: "run in RuntimeMode::Batch",
+                batch_mode: "run in RuntimeExecutionMode::Batch",
                 see_late: "use side_output_late_data",
                 see_dropped: "use with_dropped_file",
                 as_seconds: "use Timestamp::from_secs",
