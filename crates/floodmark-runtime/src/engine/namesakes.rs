@@ -63,8 +63,10 @@ fn holders(topology: &Topology) -> Vec<Holder> {
     snapshot::nodes_with_state(topology).map(holder).collect()
 }
 
+/// Stored hashes are compared with new ones, so they must not change with the version of the snapshots.
 fn hash(value: &impl Serialize) -> u64 {
-    xxh3_64(&snapshot::encode(value).unwrap_or_default())
+    const HASH_VERSION: u8 = 1;
+    xxh3_64(&postcard::to_extend(value, vec![HASH_VERSION]).unwrap_or_default())
 }
 
 /// What a later run needs for [`rename_states`].
@@ -98,11 +100,11 @@ pub(super) fn rename_states(topology: &Topology, checkpoint: &mut Checkpoint) ->
                  in the same order as before"
             ));
         }
-        let orphans = group.stored.into_iter().filter(|_| has_heirs).map(|orphan| {
-            let new_name = format!("{} as it was", orphan.numbered_name);
-            (orphan.numbered_name, new_name)
+        let unpaired = group.stored.into_iter().filter(|_| has_heirs).map(|stored| {
+            let new_name = format!("{} as it was", stored.numbered_name);
+            (stored.numbered_name, new_name)
         });
-        for (old, new) in group.pairs.into_iter().chain(orphans) {
+        for (old, new) in group.pairs.into_iter().chain(unpaired) {
             if kind == OPERATOR {
                 new_names.insert(section_name(KEYS, &old), section_name(KEYS, &new));
             }
