@@ -10,9 +10,9 @@ pub struct Environment {
     pub ttl_ms: Option<i64>,
     /// `floodmark.state.max-memory`.
     pub max_state_bytes: Option<usize>,
-    /// Whether a restored run must make every change that the run before it may have made. A sink that overwrites by key
-    /// has perhaps kept one, and only its repetition is followed by the deletion that ends it.
-    pub repeats_every_change: bool,
+    /// Whether a restored run emits a key's result even if its rows have not changed it. A sink that overwrites by key
+    /// may hold a passing value that the run before wrote after its last checkpoint.
+    pub repeats_unchanged_results: bool,
 }
 
 impl Environment {

@@ -51,6 +51,11 @@ impl Control {
         self.0.raise(&self.0.checkpoint);
     }
 
+    /// The same, but not so often that checkpoints take more than a small share of the job's time.
+    pub fn checkpoint_soon(&self) {
+        self.0.raise(&self.0.checkpoint_soon);
+    }
+
     /// Ends as soon as possible, as a crash would.
     pub fn cancel(&self) {
         self.0.cancel();

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::broker::Topic;
+use rdkafka::Message;
+
+use crate::broker::{Topic, text};
 use crate::support::{Project, Running, assert_contains, eventually, json_lines};
 
 /// A table of the numbers that [`Topic::send_numbers`] sends, which are also their times in seconds.
@@ -112,4 +114,54 @@ fn a_row_that_fails_in_a_job_without_an_end_is_reported_while_it_stands() {
     numbers.send_numbers(0, [3, 4]);
     job.stderr.wait_for("the rows that failed have been retracted");
     await_table("", &job, &["6"]);
+}
+
+#[test]
+fn a_limit_of_distinct_values_ends_once_it_has_them() {
+    let orders = Topic::new("orders", 2);
+    orders.send_numbers(0, [3, 3, 4, 5]);
+    let project =
+        Project::new(&format!("{} SELECT DISTINCT n FROM orders LIMIT 2", table("orders", &orders)));
+    let changes = json_lines(&project.run("run job.sql --output jsonl").exits(0).stdout);
+    let additions = changes.iter().filter(|change| change["op"].as_str().unwrap().starts_with('+')).count();
+    assert_eq!(2 * additions - changes.len(), 2);
+}
+
+/// The last value of each key of an upsert topic.
+fn upserted(topic: &Topic) -> Vec<String> {
+    let messages = topic.messages();
+    let last: BTreeMap<_, _> = messages.iter().map(|message| (message.key(), message.payload())).collect();
+    last.into_values().flatten().map(|value| text(Some(value))).collect()
+}
+
+#[test]
+fn a_crash_leaves_no_upsert_that_the_next_run_does_not_make() {
+    // The next run reads both records at once, so for it, neither 5 nor its key ever exists.
+    for (query, expected) in [
+        ("SELECT SUM(n), COUNT(*) FROM orders", r#"{"k":1,"v":3}"#),
+        ("SELECT n * 0, SUM(n) FROM orders GROUP BY n * 0", r#"{"k":0,"v":1}"#),
+    ] {
+        let (orders, totals) = (Topic::new("orders", 1), Topic::new("totals", 1));
+        let project = Project::new(&format!(
+            "SET 'execution.checkpointing.interval' = '1 h'; {}
+             CREATE TABLE totals (k BIGINT, v BIGINT, PRIMARY KEY (k) NOT ENFORCED)
+             WITH ({}, 'key.format' = 'json', 'value.format' = 'json'); INSERT INTO totals {query}",
+            table("orders", &orders),
+            totals.options("upsert-kafka")
+        ));
+        let start = || project.start("run job.sql --checkpoints state");
+        orders.send_numbers(0, [1]);
+        let job = start();
+        totals.await_messages(1);
+        job.stop_with("TERM").exits(0);
+
+        let job = start();
+        orders.send_numbers(0, [4]);
+        assert!(eventually(|| upserted(&totals).iter().any(|row| row.contains('5')).then_some(())).is_some());
+        job.stop_with("KILL");
+        orders.send_numbers(0, [-4]);
+        let _job = start();
+        eventually(|| (upserted(&totals) == [expected]).then_some(()));
+        assert_eq!(upserted(&totals), [expected], "{query}");
+    }
 }

@@ -107,7 +107,7 @@ struct DatagenSource {
 
 impl DatagenSource {
     fn new(context: TableContext<'_>, columns: &[usize]) -> Result<Self> {
-        let TableContext { table, options, session } = context;
+        let TableContext { table, options, session, .. } = context;
         let mut all = Vec::new();
         for (index, field) in context.physical_fields() {
             let generator =

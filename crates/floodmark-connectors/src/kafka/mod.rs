@@ -16,6 +16,7 @@ mod probe;
 mod properties;
 mod reader;
 mod refusals;
+mod resender;
 mod sender;
 mod session;
 mod sink;

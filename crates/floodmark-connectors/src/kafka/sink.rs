@@ -15,6 +15,7 @@ use super::limits::Limits;
 use super::link::Link;
 use super::marker::{Author, Identity, Marker};
 use super::refusals::{self, REFUSED_PATH, Refusals};
+use super::resender::{self, Resender};
 use super::sender::Sender;
 use super::transaction::Committer;
 use super::watchdog::{WATCH_INTERVAL, Watchdog};
@@ -54,6 +55,8 @@ pub struct SinkSettings {
     pub max_pending_bytes: usize,
     /// The file for messages that Kafka refuses. Without one, such a message ends the job.
     pub refused_path: Option<PathBuf>,
+    /// See [`Resender`].
+    pub(super) is_replay_unsafe: bool,
     properties: Properties,
 }
 
@@ -67,6 +70,7 @@ impl SinkSettings {
             has_fixed_partitions: false,
             max_pending_bytes: 1 << 30,
             refused_path: None,
+            is_replay_unsafe: false,
             properties,
         }
     }
@@ -112,6 +116,8 @@ pub struct KafkaSink {
     earlier_author: Mutex<Option<Author>>,
     /// Locked while it commits.
     committer: Arc<Mutex<Option<Committer>>>,
+    /// Only used with the lock of `committer`.
+    resender: Mutex<Option<Resender>>,
 }
 
 struct Connection {
@@ -144,6 +150,7 @@ impl KafkaSink {
             running: Mutex::default(),
             earlier_author: Mutex::default(),
             committer: Arc::default(),
+            resender: Mutex::default(),
         })
     }
 
@@ -166,6 +173,18 @@ impl KafkaSink {
         let _watchdog = Watchdog::start(WATCH_INTERVAL, move || drop(admin.try_metadata(Some(&topic))))?;
         *running = Some(Connection { link: Arc::clone(&link), limits: Arc::clone(&limits), _watchdog });
         Ok((link, limits))
+    }
+
+    /// Whether it writes at least once, but only what a durable checkpoint holds.
+    fn follows_checkpoints(&self, context: &Context) -> bool {
+        self.settings.is_replay_unsafe
+            && self.settings.guarantee == Guarantee::AtLeastOnce
+            && context.is_checkpointing
+    }
+
+    fn sender_factory(&self, link: Arc<Link>, limits: Arc<Limits>) -> Box<dyn Fn() -> Result<Sender> + Send> {
+        let default_topic = self.settings.topics.only_topic().map(str::to_owned);
+        Box::new(move || direct_sender(&link, Arc::clone(&limits), default_topic.as_deref()))
     }
 
     fn refusals(&self, context: &Context) -> Refusals {
@@ -191,6 +210,7 @@ fn waits_for_all_replicas(properties: &Properties) -> bool {
 fn decode(committables: &[Committable]) -> Result<(Option<Identity>, Vec<&[u8]>)> {
     let parts = committables
         .iter()
+        .filter(|bytes| !bytes.starts_with(resender::HEAD))
         .map(|bytes| postcard::take_from_bytes(bytes.strip_prefix(TAG)?.strip_prefix(VERSION)?).ok());
     let unknown =
         || error!(Checkpoint, "its pending messages were stored by a later floodmark; upgrade this one");
@@ -225,6 +245,14 @@ impl Sink for KafkaSink {
     fn recover(&self, context: &Context, run: &Run, restored: &[Committable]) -> Result<()> {
         let (link, limits) = self.connect(context)?;
         link.note_start();
+        if self.follows_checkpoints(context) || restored.iter().any(|bytes| bytes.starts_with(resender::HEAD))
+        {
+            let new_sender = self.sender_factory(Arc::clone(&link), Arc::clone(&limits));
+            let mut resender =
+                Resender { sender: new_sender()?, new_sender, refusals: self.refusals(context) };
+            resender.commit(restored)?;
+            *self.resender.lock() = self.follows_checkpoints(context).then_some(resender);
+        }
         let (earlier, mut messages) = decode(restored)?;
         // The topic, prefix or guarantee has changed, but the checkpoint's output goes where it was meant to.
         if let Some(earlier) = earlier.filter(|earlier| Some(earlier) != self.identity.as_ref()) {
@@ -242,7 +270,7 @@ impl Sink for KafkaSink {
     }
 
     fn can_recover(&self, committable: &[u8]) -> bool {
-        committable.starts_with(TAG)
+        committable.starts_with(TAG) || committable.starts_with(resender::HEAD)
     }
 
     fn open(&self, context: &Context, _run: &Run, _writer: usize) -> Result<Box<dyn SinkWriter>> {
@@ -250,11 +278,17 @@ impl Sink for KafkaSink {
         link.note_start();
         let partition = self.settings.has_fixed_partitions.then_some(context.worker as u32);
         let (encoder, messages) = (Arc::clone(&self.encoder), Outgoing { bytes: Vec::new(), partition });
-        if let Some(identity) = &self.identity {
-            let head = postcard::to_extend(identity, [TAG, VERSION].concat())
-                .map_err(|cause| error!(Internal, "{cause}"))?;
+        if self.identity.is_some() || self.follows_checkpoints(context) {
+            let head = match &self.identity {
+                Some(identity) => postcard::to_extend(identity, [TAG, VERSION].concat())
+                    .map_err(|cause| error!(Internal, "{cause}"))?,
+                None => resender::HEAD.to_vec(),
+            };
             let (committer, max_bytes) = (Arc::clone(&self.committer), self.settings.max_pending_bytes);
-            let screen = Screen { limits, default_topic: identity.topic.clone() };
+            let screen = Screen {
+                limits,
+                default_topic: self.settings.topics.named().first().cloned().unwrap_or_default(),
+            };
             return Ok(Box::new(PendingWriter {
                 encoder,
                 messages,
@@ -262,12 +296,11 @@ impl Sink for KafkaSink {
                 screen: self.settings.refused_path.is_none().then_some(screen),
                 committer,
                 max_bytes,
+                is_urgent: self.identity.is_none(),
                 control: context.control.clone(),
             }));
         }
-        let default_topic = self.settings.topics.only_topic().map(str::to_owned);
-        let new_sender =
-            Box::new(move || direct_sender(&link, Arc::clone(&limits), default_topic.as_deref()));
+        let new_sender = self.sender_factory(link, limits);
         Ok(Box::new(DirectWriter {
             encoder,
             messages,
@@ -284,7 +317,9 @@ impl Sink for KafkaSink {
 
     fn commit(&self, checkpoint: u64, committables: &[Committable]) -> Result<()> {
         let (_, messages) = decode(committables)?;
-        self.committer.lock().as_mut().map_or(Ok(()), |committer| committer.commit(checkpoint, &messages))
+        let mut committer = self.committer.lock();
+        self.resender.lock().iter_mut().try_for_each(|resender| resender.commit(committables))?;
+        committer.as_mut().map_or(Ok(()), |committer| committer.commit(checkpoint, &messages))
     }
 }
 

@@ -84,6 +84,8 @@ pub(super) struct PendingWriter {
     pub(super) screen: Option<Screen>,
     pub(super) committer: Arc<Mutex<Option<Committer>>>,
     pub(super) max_bytes: usize,
+    /// Whether its readers expect messages sooner than the interval of checkpoints.
+    pub(super) is_urgent: bool,
     pub(super) control: Control,
 }
 
@@ -111,6 +113,9 @@ impl SinkWriter for PendingWriter {
     fn write(&mut self, batch: AnyBatch) -> Result<()> {
         if self.messages.bytes.is_empty() {
             self.messages.bytes.extend_from_slice(&self.head);
+            if self.is_urgent {
+                self.control.checkpoint_soon();
+            }
         }
         let start = self.messages.bytes.len();
         self.encoder.encode(batch, &mut self.messages)?;

@@ -53,6 +53,9 @@ pub struct TableContext<'a> {
     /// Its options, with variables expanded. Each is of its declared kind.
     pub options: &'a Options,
     pub session: &'a SessionContext,
+    /// For a sink that overwrites by key: whether the run after a crash may never overwrite a change that was written
+    /// since the last checkpoint. Such a sink must not write ahead of its checkpoints.
+    pub is_replay_unsafe: bool,
 }
 
 impl TableContext<'_> {

@@ -88,8 +88,14 @@ pub fn source(
 }
 
 /// A sink of [`Rows`](floodmark_expr::Rows) with the table's written columns, or all that is wrong with the table.
-pub fn sink(table: &Table, session: &SessionContext) -> Result<Arc<dyn Sink>, Vec<Error>> {
-    make(table, Direction::Sink, session, |factory, context| factory.sink(context))
+pub fn sink(
+    table: &Table,
+    is_replay_unsafe: bool,
+    session: &SessionContext,
+) -> Result<Arc<dyn Sink>, Vec<Error>> {
+    make(table, Direction::Sink, session, |factory, context| {
+        factory.sink(TableContext { is_replay_unsafe, ..context })
+    })
 }
 
 /// Checks the options of a table whose rows something else than its connector takes.
@@ -118,7 +124,7 @@ fn make<T>(
 ) -> Result<T, Vec<Error>> {
     let factory = factory_of(table, direction).map_err(|error| vec![error])?;
     let options = checked_options(table, factory, direction)?;
-    let made = create(factory, TableContext { table, options: &options, session });
+    let made = create(factory, TableContext { table, options: &options, session, is_replay_unsafe: false });
     // A key that fits a declared pattern may still mean nothing, such as one for a column that does not exist.
     made.and_then(|made| options.refuse_unread().map(|()| made)).map_err(|error| vec![error])
 }

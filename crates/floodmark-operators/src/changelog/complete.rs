@@ -1,26 +1,25 @@
 //! Gives each deletion and update of a table with a primary key the row that the key had.
 //!
-//! That needs the key's changes in order, which holds within a partition. Once a key has been in two, a `before` with
-//! values in it is trusted instead, since such changes [add up in any order](super::retraction_order).
+//! Whatever `before` holds, and from whichever partitions a key's changes come, its results are in order: each
+//! retraction takes back the row that was added last. [`KeyHistory`] decides which row that is.
 
-use std::sync::Arc;
-
-use arrow::array::Int64Array;
 use arrow::compute::interleave;
 use floodmark_base::{Result, bail};
 use floodmark_expr::{RowKind, Rows, Value, arrow_error};
 use floodmark_planner::plan::{ColumnSource, Table};
-use floodmark_runtime::{Input, Operator, OperatorSpec, Output, Stream};
+use floodmark_runtime::{Context, Input, Operator, OperatorSpec, Output, Stream};
 use floodmark_state::keyed::{KeyTable, Lifetimes};
-use floodmark_state::{KeyGroup, StateWriter, codec, group_of};
-use floodmark_time::EpochMillis;
-use serde::{Deserialize, Serialize};
+use floodmark_state::{KEY_GROUPS, KeyGroup, StateWriter, codec, group_of, owner};
+use floodmark_time::{EpochMillis, MIN_WATERMARK};
+use xxhash_rust::xxh3::xxh3_64;
 
+use super::key_history::{ABSENT, KeyHistory, Version};
+use super::retraction_order::REMEMBERED_ROWS;
 use crate::Environment;
 use crate::common::encoding::{EncodedRows, RowDecoder, encode_key};
 use crate::common::exchange::RowsExchange;
 use crate::common::positions;
-use crate::common::positions::Demand;
+use crate::common::positions::{Demand, Position, Stated};
 use crate::common::state_names::{describe_column, state_name};
 use crate::row_operator::{RowBytes, rows_without_nulls};
 
@@ -37,18 +36,19 @@ pub struct Changes<'a> {
     pub key: &'a [usize],
 }
 
-/// The operator and its name. If it `tells_partitions`, one more column says where each change was read.
+/// The operator and its name. If it `drops_unknown`, it leaves out the retraction of a row from before the
+/// changelog began, which its readers have not had.
 pub fn spec(
     changes: &Changes<'_>,
-    tells_partitions: bool,
+    drops_unknown: bool,
     demand: Demand,
     environment: &Environment,
 ) -> (String, OperatorSpec) {
     let &Changes { stream, name, table, columns: scanned, width, key } = changes;
     let key = key.to_vec();
     let columns: Vec<_> = scanned.iter().map(|&index| table.columns[index].column.clone()).collect();
-    let remembered: Vec<_> =
-        (0..width).filter(|column| !key.contains(column) && !is_of_event(table, scanned[*column])).collect();
+    let remembered: Vec<_> = (0..width).filter(|column| !key.contains(column)).collect();
+    let of_event: Vec<_> = remembered.iter().map(|&column| is_of_event(table, scanned[column])).collect();
     // An event time that is missing has been filled in.
     let is_stated = |column: &usize| {
         table.columns[scanned[*column]].source == ColumnSource::Physical
@@ -66,7 +66,11 @@ pub fn spec(
             remembered: remembered.clone(),
             stated: stated.clone(),
             width,
-            tells_partitions,
+            of_event: of_event.clone(),
+            drops_unknown: drops_unknown && !context.is_restored,
+            wants_to_drop_unknown: drops_unknown,
+            context: context.clone(),
+            deleted_since_sweep: 0,
             states_positions: demand.exists(),
             decoder: decoder.clone(),
             rows: KeyTable::default(),
@@ -87,34 +91,49 @@ fn is_of_event(table: &Table, column: usize) -> bool {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct LastRow {
-    /// `None` once it has been taken back.
-    row: Option<RowBytes>,
-    /// The partition that all the key's changes have come from, or `None` for several.
-    partition: Option<u64>,
-}
-
-impl LastRow {
-    fn size_bytes(&self) -> usize {
-        self.row.as_ref().map_or(0, RowBytes::len)
-    }
-}
-
 struct LastRows {
     key: Vec<usize>,
     remembered: Vec<usize>,
+    /// For each of them, whether a retraction has its own value.
+    of_event: Vec<bool>,
     /// Those of them that a change has just as it was read.
     stated: Vec<usize>,
     width: usize,
-    tells_partitions: bool,
+    /// After a restore from a checkpoint that lacks its state, it cannot know which rows its readers have had.
+    drops_unknown: bool,
+    wants_to_drop_unknown: bool,
     states_positions: bool,
     decoder: RowDecoder,
-    rows: KeyTable<LastRow>,
+    /// With whether the key was already deleted at the last sweep.
+    rows: KeyTable<(KeyHistory, bool)>,
     row_bytes: usize,
+    deleted_since_sweep: usize,
     lifetimes: Lifetimes,
     /// Restored rows that had no time to live get one from here on.
     started_at: EpochMillis,
+    context: Context,
+}
+
+/// The results of one batch.
+#[derive(Default)]
+struct Completed {
+    /// The change that each result comes from.
+    sources: Vec<u32>,
+    kinds: Vec<RowKind>,
+    picks: Vec<(usize, usize)>,
+    remembered: EncodedRows,
+    positions: Stated,
+}
+
+impl Completed {
+    /// Adds a result with the values of the change `source`, or else those that were `remembered`.
+    fn push(&mut self, kind: RowKind, source: usize, remembered: Option<&[u8]>, position: &[u8]) {
+        self.positions.set(self.sources.len(), [position, &[]]);
+        self.sources.push(source as u32);
+        self.kinds.push(kind);
+        self.picks.push(remembered.map_or((ARRIVED, source), |_| (REMEMBERED, self.remembered.len())));
+        remembered.into_iter().for_each(|row| self.remembered.push(row));
+    }
 }
 
 /// Where the values of a result are: among those that arrive, or those that were remembered.
@@ -133,25 +152,27 @@ fn is_placeholder(value: &Value) -> bool {
 }
 
 impl LastRows {
-    fn keep(&mut self, key: &[u8], last: LastRow, now: EpochMillis) {
-        let slot = self.rows.slot(key);
-        self.row_bytes += last.size_bytes();
-        self.rows[slot] = last;
-        self.lifetimes.touch(slot, now);
+    fn forget(&mut self, slot: u32) {
+        self.row_bytes -= self.rows.remove(slot).0.size_bytes();
+        self.lifetimes.forget(slot);
     }
 
-    fn take(&mut self, slot: u32) -> LastRow {
-        let last = self.rows.remove(slot);
-        self.row_bytes -= last.size_bytes();
-        self.lifetimes.forget(slot);
-        last
+    /// Forgets the keys that have been deleted since the sweep before, unless an earlier change may yet come.
+    fn sweep(&mut self, watermark: EpochMillis, output: &Output) {
+        let is_past = |position| watermark == MIN_WATERMARK || output.watermark_at(position) < watermark;
+        let deleted = self.rows.iter().filter(|(_, _, (key, _))| key.plain_deletion().is_some_and(is_past));
+        for slot in deleted.map(|(slot, ..)| slot).collect::<Vec<_>>() {
+            if std::mem::replace(&mut self.rows[slot].1, true) {
+                self.forget(slot);
+            }
+        }
+        self.deleted_since_sweep = 0;
     }
 
     fn has_values(&self, changes: &Rows, row: usize) -> bool {
         self.stated.iter().any(|&column| !is_placeholder(&Value::from_array(changes.column(column), row)))
     }
 
-    /// The change of a key that is not known, as when the changelog is not read from its start, passes as it is.
     fn complete(&mut self, changes: &Rows, input: &Input<'_>, output: &mut Output) -> Result<()> {
         if rows_without_nulls(changes, &self.key).is_some_and(|valid| valid.null_count() > 0) {
             bail!(
@@ -160,60 +181,105 @@ impl LastRows {
             );
         }
         let (keys, values) = (encode_key(changes, &self.key), encode_key(changes, &self.remembered));
-        let partitions: Vec<_> =
-            output.positions(0, input.watermark).map(|position| position.origin()).collect();
-        let (mut sources, mut kinds, mut picks, mut old) =
-            (Vec::new(), Vec::new(), Vec::new(), EncodedRows::default());
-        for (row, (key, &partition)) in keys.iter().zip(&partitions).enumerate() {
-            let kind = changes.kind(row);
-            let mut emit = |kind, pick| {
-                sources.push(row as u32);
-                kinds.push(kind);
-                picks.push(pick);
-                output.caused_by_row(0, 0, row);
+        let stated = encode_key(changes, &self.stated);
+        let positions = positions::of_input(changes, 0, input.watermark, output);
+        let (mut results, mut first_half) = (Completed::default(), None);
+        for (row, given) in output.positions(0, input.watermark).enumerate() {
+            let (kind, key, partition) = (changes.kind(row), keys.get(row), given.origin());
+            let (slot, digest) = (self.rows.slot(key), xxh3_64(stated.get(row)));
+            let is_new_here = !self.rows[slot].0.has_partition(partition);
+            let before = match kind {
+                RowKind::Insert => Some(ABSENT),
+                RowKind::UpdateAfter => None,
+                _ => (is_new_here || self.has_values(changes, row)).then_some(digest),
             };
-            let known = self.rows.find(key).map(|slot| self.take(slot));
-            let mut last = known.unwrap_or(LastRow { row: None, partition: Some(partition) });
-            last.partition.take_if(|only| *only != partition);
-            let is_trusted = kind == RowKind::Insert
-                || (!kind.is_addition() && last.partition.is_none() && self.has_values(changes, row));
-            let replaced = last.row.take().filter(|_| !is_trusted);
-            if let Some(replaced) = &replaced {
-                emit(
-                    if kind == RowKind::Delete { kind } else { RowKind::UpdateBefore },
-                    (REMEMBERED, old.len()),
-                );
-                old.push(replaced);
-            }
-            if kind.is_addition() || replaced.is_none() {
-                emit(kind, (ARRIVED, row));
-            }
-            last.row = kind.is_addition().then(|| RowBytes::from_slice(values.get(row)));
-            if kind != RowKind::Delete || last.partition.is_none() {
-                self.keep(key, last, input.now);
+            let version = Version {
+                partition,
+                position: Position::from_slice(positions.as_ref().map_or(&[], |all| all.get(row))),
+                digest: if kind.is_addition() { digest } else { ABSENT },
+                row: kind.is_addition().then(|| RowBytes::from_slice(values.get(row))),
+            };
+            let (history, was_deleted) = &mut self.rows[slot];
+            let (old, retraction) = first_half.take().unwrap_or_else(|| (history.current().cloned(), row));
+            self.row_bytes -= history.size_bytes();
+            history.apply(version, before);
+            self.row_bytes += history.size_bytes();
+            *was_deleted = false;
+            self.lifetimes.touch(slot, input.now);
+
+            let next = Some(row + 1).filter(|&next| next < changes.len() && keys.get(next) == key);
+            if kind == RowKind::UpdateBefore && next.is_some_and(|next| changes.kind(next).is_addition()) {
+                first_half = Some((old, row));
+            } else {
+                self.deleted_since_sweep += usize::from(!kind.is_addition());
+                self.report(old, slot, changes, [retraction, row], partition, &mut results);
             }
         }
-        let mut columns = changes.columns()[..self.width].to_vec();
-        if self.tells_partitions {
-            columns
-                .push(Arc::new(Int64Array::from_iter_values(partitions.into_iter().map(u64::cast_signed))));
+        self.emit(changes, results, output)
+    }
+
+    /// Adds the results of a key's change from `old`. The change is the rows `first` to `last`, of one `partition`.
+    fn report(
+        &self,
+        old: Option<Version>,
+        slot: u32,
+        changes: &Rows,
+        [first, last]: [usize; 2],
+        partition: u64,
+        results: &mut Completed,
+    ) {
+        let Some(new) = self.rows[slot].0.current() else { return };
+        let is_arrived = new.partition == partition;
+        let retraction = match changes.kind(first) {
+            RowKind::UpdateBefore => RowKind::UpdateBefore,
+            _ if new.row.is_none() => RowKind::Delete,
+            _ => RowKind::UpdateBefore,
+        };
+        match &old {
+            Some(old) if old.partition == new.partition && !is_arrived => return,
+            Some(Version { row: Some(row), position, .. }) => {
+                results.push(retraction, first, Some(row), position);
+            }
+            None if !changes.kind(first).is_addition() && !self.drops_unknown => {
+                results.push(retraction, first, None, &new.position);
+            }
+            _ => {}
         }
-        let positions =
-            self.states_positions.then(|| positions::of_input(changes, 0, input.watermark, output));
-        let positions = positions.flatten().map(EncodedRows::into_array).transpose()?;
-        let results = changes.with_columns(columns)?.with_positions(positions).take(&sources)?;
-        let mut columns = results.columns().to_vec();
-        for (&column, old) in self.remembered.iter().zip(self.decoder.decode(old.iter())?) {
-            columns[column] = interleave(&[changes.column(column), &old], &picks).map_err(arrow_error)?;
+        if let Some(row) = &new.row {
+            let replaces = old.is_some_and(|old| old.row.is_some());
+            let kind = if replaces || !is_arrived { RowKind::UpdateAfter } else { changes.kind(last) };
+            results.push(kind, last, (!is_arrived).then_some(row), &new.position);
         }
-        output.emit(0, results.with_columns(columns)?.with_kinds(kinds));
+    }
+
+    fn emit(&self, changes: &Rows, mut results: Completed, output: &mut Output) -> Result<()> {
+        let Completed { sources, kinds, picks, remembered, positions } = &mut results;
+        sources.iter().for_each(|&row| output.caused_by_row(0, 0, row as usize));
+        let rows = changes.with_columns(changes.columns()[..self.width].to_vec())?.take(sources)?;
+        let event_picks: Vec<_> =
+            (0..picks.len())
+                .map(|index| {
+                    if kinds[index].is_addition() { picks[index] } else { (ARRIVED, sources[index] as usize) }
+                })
+                .collect();
+        let mut columns = rows.columns().to_vec();
+        for (index, old) in self.decoder.decode(remembered.iter())?.into_iter().enumerate() {
+            let (column, picks) =
+                (self.remembered[index], if self.of_event[index] { &event_picks } else { &*picks });
+            columns[column] = interleave(&[changes.column(column), &old], picks).map_err(arrow_error)?;
+        }
+        let positions = if self.states_positions { positions.finish(sources.len())? } else { None };
+        output.emit(0, rows.with_columns(columns)?.with_kinds(results.kinds).with_positions(positions));
         Ok(())
     }
 }
 
 impl Operator for LastRows {
     fn process(&mut self, mut input: Input<'_>, output: &mut Output) -> Result<()> {
-        self.lifetimes.expired(input.now).into_iter().for_each(|slot| drop(self.take(slot)));
+        self.lifetimes.expired(input.now).into_iter().for_each(|slot| self.forget(slot));
+        if self.deleted_since_sweep > REMEMBERED_ROWS.max(self.rows.len() / 4) {
+            self.sweep(input.watermark, output);
+        }
         input.take::<Rows>(0)?.map_or(Ok(()), |rows| self.complete(&rows, &input, output))
     }
 
@@ -221,16 +287,27 @@ impl Operator for LastRows {
         self.lifetimes.next()
     }
 
+    /// Every key group has bytes, so that whoever restores one learns that the state is whole.
     fn snapshot(&mut self, writer: &mut StateWriter) -> Result<()> {
-        self.rows.iter().try_for_each(|(slot, key, row)| {
-            codec::write(&(key, row, self.lifetimes.touched_at(slot)), writer.group(group_of(key)))
+        let Context { worker, workers, .. } = self.context;
+        for group in (0..=KeyGroup::MAX).take(KEY_GROUPS).filter(|group| owner(*group, workers) == worker) {
+            codec::write(&self.drops_unknown, writer.group(group))?;
+        }
+        self.rows.iter().try_for_each(|(slot, key, (history, _))| {
+            codec::write(&(key, history, self.lifetimes.touched_at(slot)), writer.group(group_of(key)))
         })
     }
 
     fn restore(&mut self, _: KeyGroup, mut bytes: &[u8]) -> Result<()> {
+        self.drops_unknown = codec::read::<bool>(&mut bytes)? && self.wants_to_drop_unknown;
         while !bytes.is_empty() {
-            let (key, row, touched_at): (&[u8], LastRow, Option<EpochMillis>) = codec::read(&mut bytes)?;
-            self.keep(key, row, touched_at.unwrap_or(self.started_at));
+            let (key, history, touched_at): (&[u8], KeyHistory, Option<EpochMillis>) =
+                codec::read(&mut bytes)?;
+            let slot = self.rows.slot(key);
+            self.row_bytes += history.size_bytes();
+            self.deleted_since_sweep += usize::from(history.plain_deletion().is_some());
+            self.rows[slot].0 = history;
+            self.lifetimes.touch(slot, touched_at.unwrap_or(self.started_at));
         }
         Ok(())
     }

@@ -11,11 +11,9 @@
 //! After a restore from a checkpoint that lacks its state, it cannot know which rows its readers have had, so it
 //! passes every change on.
 
-use arrow::array::AsArray;
-use arrow::datatypes::Int64Type;
 use floodmark_base::Result;
-use floodmark_expr::{DataType, RowKind, Rows};
-use floodmark_planner::plan::{Column, ColumnSource, Plan, Table};
+use floodmark_expr::{RowKind, Rows};
+use floodmark_planner::plan::{ColumnSource, Plan, Table};
 use floodmark_runtime::{Context, Input, Operator, OperatorSpec, Output, Stream};
 use floodmark_state::keyed::{KeyTable, SmallSet};
 use floodmark_state::{KEY_GROUPS, KeyGroup, StateWriter, codec, group_of, owner};
@@ -28,37 +26,27 @@ use crate::common::positions::{self, Demand, Position, Stated};
 use crate::common::state_names::state_name;
 
 /// At least this many rows that have left the table are remembered, in case another partition has changes of them.
-const REMEMBERED_ROWS: usize = 1 << 16;
+pub(super) const REMEMBERED_ROWS: usize = 1 << 16;
 
 /// How many positions of a row's retracted copies are remembered.
 const SPARE_POSITIONS: usize = 64;
 
-/// The name and the operator for the changes of `scan`, which reads these columns of a table, with each retraction after its row. If they
-/// `have_partitions`, one more column says where each was read.
+/// The name and the operator for the changes of `scan`, which reads these columns of a table, with each retraction after its row.
 pub fn spec(
     changes: Stream,
     scan: &Plan,
     table: &Table,
     projection: &[usize],
-    have_partitions: bool,
     demand: Demand,
 ) -> (String, OperatorSpec) {
     // A retraction has its own metadata, and so perhaps other computed columns than its row.
     let is_physical = |&index: &usize| table.columns[projection[index]].source == ColumnSource::Physical;
     let identity: Vec<_> = (0..projection.len()).filter(is_physical).collect();
     let name = format!("Changes of {}", table.name);
-    let mut columns = scan.columns.clone();
-    let width = columns.len();
-    columns.extend(have_partitions.then(|| Column {
-        name: "partition".into(),
-        data_type: DataType::BIGINT,
-        time_attribute: None,
-    }));
     let own_identity = identity.clone();
     let spec = OperatorSpec::new(state_name(&name, &scan.columns, &identity, ""), move |context| {
         Ok(Box::new(RetractionOrder {
             identity: own_identity.clone(),
-            width,
             states_positions: demand.exists(),
             has_seen_all: !context.is_restored,
             context: context.clone(),
@@ -67,7 +55,7 @@ pub fn spec(
             kept_positions: 0,
         }))
     });
-    let spec = spec.input(changes, RowsExchange::new(&columns, &identity)).without_waiting().auxiliary();
+    let spec = spec.input(changes, RowsExchange::new(&scan.columns, &identity)).without_waiting().auxiliary();
     (name, if identity.is_empty() { spec.without_keys() } else { spec })
 }
 
@@ -149,8 +137,6 @@ impl Copies {
 struct RetractionOrder {
     /// The columns that tell rows apart.
     identity: Vec<usize>,
-    /// How many columns the results have.
-    width: usize,
     states_positions: bool,
     /// Whether it has had every change that its readers have.
     has_seen_all: bool,
@@ -190,7 +176,6 @@ impl Operator for RetractionOrder {
         let positions =
             self.states_positions.then(|| positions::of_input(&rows, 0, input.watermark, output)).flatten();
         let (mut picks, mut kinds, mut stated) = (Vec::new(), Vec::new(), Stated::default());
-        let partitions = rows.columns().get(self.width).map(|column| column.as_primitive::<Int64Type>());
         let identities = encode_key(&rows, &self.identity);
         for (row, given) in output.positions(0, input.watermark).enumerate() {
             let (kind, position) = (rows.kind(row), positions.as_ref().map(|positions| positions.get(row)));
@@ -203,8 +188,7 @@ impl Operator for RetractionOrder {
                 emit(kind.is_addition(), position.unwrap_or_default());
                 continue;
             }
-            let partition =
-                partitions.map_or(given.origin(), |partitions| partitions.value(row).cast_unsigned());
+            let partition = given.origin();
             let slot = self.slot(identities.get(row), partition);
             let tally = &mut self.rows[slot];
             let growth = tally.count(kind.is_addition(), partition);
@@ -222,8 +206,7 @@ impl Operator for RetractionOrder {
             self.sweep();
         }
         picks.iter().for_each(|&row| output.caused_by_row(0, 0, row as usize));
-        let results = rows.with_columns(rows.columns()[..self.width].to_vec())?;
-        output.emit(0, results.take(&picks)?.with_kinds(kinds).with_positions(stated.finish(picks.len())?));
+        output.emit(0, rows.take(&picks)?.with_kinds(kinds).with_positions(stated.finish(picks.len())?));
         Ok(())
     }
 

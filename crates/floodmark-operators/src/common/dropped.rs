@@ -11,7 +11,7 @@ use floodmark_base::{AnyBatch, Result};
 use floodmark_expr::{DataType, Field, Rows, Value, build_array};
 use floodmark_formats::{Encoder, JsonEncoder};
 use floodmark_planner::plan::{Column, Table};
-use floodmark_runtime::monitor::{DropReason, RecordId, Reporter};
+use floodmark_runtime::monitor::{DropReason, RecordId};
 use floodmark_runtime::source::Malformed;
 use floodmark_runtime::{Lineage, Output, Transform, TransformOutput, TransformSpec};
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
@@ -39,15 +39,15 @@ pub fn tag(table: &Table) -> String {
     format!("{}#{:08x}", table.name, xxh3_64(columns.join(", ").as_bytes()) as u32)
 }
 
-/// The record of each row of a table. They are the input of the transform that `reporter` is of.
+/// The record of each row of a table. `id` tells where a row was read.
 pub(crate) fn source_records(
     table: &Table,
     columns: &[ArrayRef],
     len: usize,
-    reporter: &Reporter,
+    id: &dyn Fn(usize) -> Option<RecordId>,
 ) -> Result<ArrayRef> {
     let tags: ArrayRef = Arc::new(StringArray::from_iter_values(std::iter::repeat_n(&tag(table), len)));
-    let ids: Vec<_> = (0..len).map(|row| reporter.record((0, row))).collect();
+    let ids: Vec<_> = (0..len).map(id).collect();
     let partitions: StringArray = ids.iter().map(|id| Some(&*id.as_ref()?.partition)).collect();
     let offsets: Int64Array = ids.iter().map(|id| Some(id.as_ref()?.offset.cast_signed())).collect();
     let place: [ArrayRef; 2] = [Arc::new(partitions), Arc::new(offsets)];

@@ -94,10 +94,26 @@ impl Site {
         (!fallible.is_empty()).then(|| Self::new(&texts.join(", "), columns))
     }
 
+    /// The same site, with rows told apart by other columns.
+    pub fn of_columns(self, columns: Vec<usize>) -> Self {
+        Self { columns, ..self }
+    }
+
+    /// For [`last_by_key_spec`], a note of each row: its failure, or else that any earlier one is over.
+    pub(crate) fn notes_of_all(&self, rows: &Rows, failures: &[(usize, Error)]) -> Result<Rows> {
+        let (mut notes, mut failures) = (Notes::default(), failures.iter().peekable());
+        for (row, key) in encode_key(rows, &self.columns).iter().enumerate() {
+            match failures.next_if(|(failed, _)| *failed == row) {
+                Some((_, error)) => notes.push(self, key, RowKind::Insert, error),
+                None => notes.cancel(self, key),
+            }
+        }
+        notes.finish()
+    }
+
     /// Sorts out the rows of a batch on which `test` has failed.
     pub(crate) fn sort_out(&self, rows: &Rows, test: &dyn Fn(&Rows) -> Result<()>) -> Result<Sorted> {
-        let mut failures = Vec::new();
-        find_failures(rows, 0, test, &mut failures)?;
+        let failures = find(rows, test)?;
         let failing: Vec<_> = failures.iter().map(|(row, _)| *row as u32).collect();
         let passing: Vec<_> =
             (0..rows.len() as u32).filter(|row| failing.binary_search(row).is_err()).collect();
@@ -107,6 +123,12 @@ impl Site {
         }
         Ok(Sorted { passing: (rows.take(&passing)?, passing), failing: (notes.finish()?, failing) })
     }
+}
+
+/// The rows on which `test` fails, in order, with their errors.
+pub(crate) fn find(rows: &Rows, test: &dyn Fn(&Rows) -> Result<()>) -> Result<Vec<(usize, Error)>> {
+    let mut failures = Vec::new();
+    find_failures(rows, 0, test, &mut failures).map(|()| failures)
 }
 
 /// Halves a batch that fails, down to the rows that cause it.
@@ -197,7 +219,9 @@ impl Notes {
 
     /// Cancels the note of a row that had these values.
     pub(crate) fn cancel(&mut self, site: &Site, values: &[u8]) {
-        self.push(site, values, RowKind::Delete, &Error::new(ErrorKind::Data, ""));
+        self.hashes.push(xxh3_128_with_seed(values, site.id).to_le_bytes());
+        self.errors.push(String::new());
+        self.kinds.push(RowKind::Delete);
     }
 
     pub(crate) fn finish(self) -> Result<Rows> {
@@ -215,14 +239,27 @@ pub(crate) fn emit(notes: Rows, output: &mut Output) {
 }
 
 /// Adds the operator that takes the notes of a job's transforms and operators.
-pub fn held_back_spec(rows: Stream) -> OperatorSpec {
+pub fn held_back_spec(notes: Stream) -> OperatorSpec {
+    spec("rows that fail (v1)".to_owned(), notes, false)
+}
+
+/// The same for the notes of a table whose changes replace each other by key.
+pub fn last_by_key_spec(table: &str, notes: Stream) -> OperatorSpec {
+    spec(format!("keys of {table} that fail (v1)"), notes, true)
+}
+
+fn spec(state_name: String, notes: Stream, last_note_stands: bool) -> OperatorSpec {
     let exchange = RowsExchange::by_encoded_key(vec![ArrowType::Binary, ArrowType::Utf8]);
-    let spec = OperatorSpec::new("rows that fail (v1)", |_| Ok(Box::new(HeldBack::default())));
-    spec.input(rows, exchange).in_arrival_order().auxiliary()
+    let spec = OperatorSpec::new(state_name, move |_| {
+        Ok(Box::new(HeldBack { last_note_stands, ..HeldBack::default() }))
+    });
+    spec.input(notes, exchange).in_arrival_order().auxiliary()
 }
 
 #[derive(Default)]
 struct HeldBack {
+    /// Whether a note replaces the earlier ones, rather than adding to them.
+    last_note_stands: bool,
     /// By its hash, how often a row stands, and its error. A retraction may have come first.
     rows: KeyTable<(i64, String)>,
     standing: u64,
@@ -255,8 +292,10 @@ impl Operator for HeldBack {
         if let Some(notes) = input.take::<Rows>(0)? {
             let (hashes, errors) = (notes.column(0).as_binary::<i32>(), notes.column(1).as_string::<i32>());
             for row in 0..notes.len() {
-                let times = if notes.kind(row).is_addition() { 1 } else { -1 };
-                self.count(hashes.value(row), times, errors.value(row));
+                let (hash, is_addition) = (hashes.value(row), notes.kind(row).is_addition());
+                if !self.last_note_stands || is_addition == self.rows.find(hash).is_none() {
+                    self.count(hash, if is_addition { 1 } else { -1 }, errors.value(row));
+                }
             }
         }
         if input.events.contains(&Event::Watermark(MAX_WATERMARK))

@@ -7,6 +7,6 @@ pub mod failing;
 pub(crate) mod pieces;
 pub mod positions;
 pub(crate) mod state_names;
-pub(crate) mod ties;
+pub mod ties;
 pub mod transform;
 pub mod window_clock;

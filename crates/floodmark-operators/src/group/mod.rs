@@ -60,7 +60,7 @@ pub fn describe(
     if takes_positions {
         accumulators = Accumulators::by_position(aggregates, &input.columns, usage, &environment.functions)?;
     }
-    let by_position = takes_positions && (is_live || ties::merges_changes(input));
+    let by_position = takes_positions && (is_live || ties::leaves_position_order(input));
     // A user's function may go by order, and cannot take a row out of turn.
     let needs_sequence = at_end || !accumulators.ignore_order();
     let name = if aggregates.is_empty() { "DISTINCT" } else { "GROUP BY" };
@@ -72,7 +72,7 @@ pub fn describe(
     let ttl_ms = environment.hinted_ttl_ms(ttl_hint_ms);
     let state_name = state_name(name, &input.columns, keys, &details);
     let site = Site::new(&state_name, Vec::new());
-    let repeats_every_change = environment.repeats_every_change && !at_end;
+    let repeats_unchanged = environment.repeats_unchanged_results;
     let is_distinct = aggregates.is_empty();
     let spec = OperatorSpec::new(state_name, move |context| {
         Ok(Box::new(GroupAggregate {
@@ -84,7 +84,7 @@ pub fn describe(
             positions: demand.exists().then(|| GroupPositions::new(is_distinct, usage.retracts)),
             site: site.clone(),
             at_end,
-            merges_changes: !(repeats_every_change && context.is_restored),
+            repeats_unchanged: repeats_unchanged && context.is_restored,
             key_decoder: key_decoder.clone(),
             answers_for_no_rows: own_keys.is_empty() && context.worker == 0,
             lifetimes: Lifetimes::new(ttl_ms),
@@ -147,8 +147,8 @@ struct GroupAggregate {
     positions: Option<GroupPositions>,
     site: Site,
     at_end: bool,
-    /// Whether a group's changes within a batch become one. See [`Environment::repeats_every_change`].
-    merges_changes: bool,
+    /// See [`Environment::repeats_unchanged_results`].
+    repeats_unchanged: bool,
     key_decoder: RowDecoder,
     /// At the end, an aggregate of the whole input has a row even if the input has none.
     answers_for_no_rows: bool,
@@ -164,8 +164,8 @@ impl GroupAggregate {
         let slots = self.groups.slots(encode_key(rows, &self.keys).iter(), |_| {});
         for (row, slot) in slots.into_iter().enumerate() {
             let change = match self.groups[slot].change {
-                Some(change) if self.merges_changes => change as usize,
-                _ => self.begin_change(slot, &mut plan),
+                Some(change) => change as usize,
+                None => self.begin_change(slot, &mut plan),
             };
             plan.changes[change].last_row = row;
             let (kind, group) = (rows.kind(row), &mut self.groups[slot]);
@@ -177,13 +177,8 @@ impl GroupAggregate {
                 (Some(kept), Some(positions)) => kept.apply(slot, kind, positions.get(row)),
                 _ => {}
             }
-            if !self.merges_changes {
-                self.end_change(change, &mut plan);
-            }
         }
-        if self.merges_changes {
-            (0..plan.changes.len()).for_each(|change| self.end_change(change, &mut plan));
-        }
+        (0..plan.changes.len()).for_each(|change| self.end_change(change, &mut plan));
         plan
     }
 
@@ -239,11 +234,7 @@ impl GroupAggregate {
             let results = Rows::new(results, result_count as usize)?;
             self.emit_changes(rows, &changes, &results, &failures, output)?;
         }
-        for (index, change) in (0..).zip(&changes) {
-            if self.groups[change.slot].change == Some(index) {
-                self.settle(change.slot, input.now);
-            }
-        }
+        changes.iter().for_each(|change| self.settle(change.slot, input.now));
         Ok(())
     }
 
@@ -287,7 +278,8 @@ impl GroupAggregate {
                 (Some(before), Some(after))
                     if encoded.get(before as usize) == encoded.get(after as usize)
                         && change.position_before.as_slice() == position_after
-                        && (!self.lifetimes.is_enabled() || results.columns().is_empty()) => {}
+                        && (!(self.lifetimes.is_enabled() || self.repeats_unchanged)
+                            || results.columns().is_empty()) => {}
                 (Some(before), Some(after)) => {
                     emit(RowKind::UpdateBefore, before);
                     emit(RowKind::UpdateAfter, after);

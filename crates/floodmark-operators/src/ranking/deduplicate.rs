@@ -58,8 +58,16 @@ fn assemble(
     environment: &Environment,
 ) -> Result<Blueprint> {
     let (columns, ttl_ms) = (input.columns.clone(), environment.ttl_ms);
+    // With a time to live, repeating a row keeps it alive in the operators that follow.
+    let repeats_unchanged =
+        ttl_ms.is_some() || (environment.repeats_unchanged_results && !input.is_updating());
     let blueprint = Blueprint::new(name, details, vec![(input.clone(), reading)], move || {
-        Ok(Deduplicate { keep, state: KeyedState::new(ttl_ms), results: Results::new(&columns) })
+        Ok(Deduplicate {
+            keep,
+            repeats_unchanged,
+            state: KeyedState::new(ttl_ms),
+            results: Results::new(&columns),
+        })
     })?;
     Ok(blueprint.needing(match keep {
         Keep::FirstToArrive => Need::SequenceIfBounded,
@@ -100,6 +108,7 @@ impl KeyValue for Kept {
 
 struct Deduplicate {
     keep: Keep,
+    repeats_unchanged: bool,
     state: KeyedState<Kept>,
     results: Results,
 }
@@ -109,7 +118,7 @@ impl RowOperator for Deduplicate {
 
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
-        let Self { keep, state, results } = self;
+        let Self { keep, repeats_unchanged, state, results } = self;
         let (time, bytes, cause) = (row.time(), row.bytes(), row.cause());
         if *keep == Keep::Earliest && time < context.watermark {
             context.late = Some(Late::Dropped);
@@ -156,8 +165,7 @@ impl RowOperator for Deduplicate {
                 }
             }
             (_, Kept::Current(..)) => {
-                // With a time to live, repeating a row keeps it alive in the operators that follow.
-                if old != bytes || state.has_ttl() || context.states_positions() {
+                if old != bytes || *repeats_unchanged || context.states_positions() {
                     results.push_at(RowKind::UpdateBefore, [old], [old_position, &[]], cause);
                     results.push_at(RowKind::UpdateAfter, [bytes], [position, &[]], cause);
                 }

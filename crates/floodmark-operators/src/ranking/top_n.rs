@@ -3,7 +3,7 @@
 use floodmark_base::Result;
 use floodmark_expr::RowKind;
 use floodmark_expr::RowKind::{Delete, Insert, UpdateAfter, UpdateBefore};
-use floodmark_planner::plan::{Column, Rank, SortKey};
+use floodmark_planner::plan::{Column, Node, Plan, Rank, SortKey};
 use floodmark_state::keyed::{KeyValue, KeyedState, SmallSet};
 
 use super::leaders::{Leaders, Place, Ranked, Rules};
@@ -14,7 +14,13 @@ use crate::row_operator::{
     Arrival, Blueprint, CallContext, Cause, Late, Need, Reading, Results, RowOperator, keeps_state,
 };
 
-pub fn blueprint(rank: &Rank, columns: &[Column], environment: &Environment) -> Result<Blueprint> {
+/// A `LIMIT` over input that `is_endless` ends once it has its rows.
+pub fn blueprint(
+    rank: &Rank,
+    columns: &[Column],
+    is_endless: bool,
+    environment: &Environment,
+) -> Result<Blueprint> {
     let Rank { input, partition_by, order_by, range: (first, last), with_row_number, window, at_end } = rank;
     let mut reading = Reading::by_keys(partition_by).ordered_by(order_by);
     let ties_by_value = ties::depend_on_batches(input);
@@ -57,12 +63,22 @@ pub fn blueprint(rank: &Rank, columns: &[Column], environment: &Environment) -> 
     } else {
         Need::Ties
     };
-    let can_complete = takes_first_rows && partition_by.is_empty();
+    let can_complete = partition_by.is_empty()
+        && (takes_first_rows || (is_endless && !emits_once && order_by.is_empty() && only_grows(input)));
     let blueprint = Blueprint::new(name, &details, vec![(input.clone(), reading)], move || {
         let changes = Changes { results: Results::new(&columns), skipped, limit: rules.limit, is_numbered };
         Ok(TopN { state: KeyedState::new(ttl_ms), rules, emits_once, can_complete, changes })
     })?;
     Ok(blueprint.needing(need))
+}
+
+/// Whether no row ever leaves its table, though it counts as updating.
+fn only_grows(plan: &Plan) -> bool {
+    match &plan.node {
+        Node::Calc { input, .. } => only_grows(input),
+        Node::GroupAggregate { input, aggregates, .. } => aggregates.is_empty() && only_grows(input),
+        _ => !plan.is_updating(),
+    }
 }
 
 /// Turns changes among the leaders into changes of the result.
@@ -74,27 +90,32 @@ struct Changes {
     is_numbered: bool,
 }
 
+/// A ranked row, and its position among the results.
+type Standing<'a> = (&'a Ranked, &'a [u8]);
+
 impl Changes {
-    /// `index` is the rank less one.
+    /// `index` is the rank less one. A numbered row changes whenever one enters at or above its rank, so it stands at the
+    /// `latest` position among those.
     #[inline]
-    fn push(&mut self, kind: RowKind, row: &Ranked, index: usize, cause: Cause) {
+    fn push(&mut self, kind: RowKind, (row, latest): Standing<'_>, index: usize, cause: Cause) {
         let number = encode_bigint(index as i64 + 1);
-        let parts = [&row.bytes[..], if self.is_numbered { &number } else { &[] }];
-        self.results.push_at(kind, parts, [row.position(), &[]], cause);
+        let number = if self.is_numbered { &number[..] } else { &[] };
+        self.results.push_at(kind, [&row.bytes[..], number], [latest, number], cause);
     }
 
     /// The ranking goes from `without` to the same with `row` if it `enters`, and the other way if not.
     fn report(&mut self, without: &SmallSet<Ranked>, row: &Ranked, enters: bool, cause: Cause) {
-        let change = |changes: &mut Self, absent: Option<&Ranked>, present: Option<&Ranked>, index| {
-            let (old, new) = if enters { (absent, present) } else { (present, absent) };
-            // A rank is a key if it is a column, or the only one.
-            let is_keyed = changes.is_numbered || changes.limit - changes.skipped == 1;
-            let is_update = is_keyed && old.is_some() && new.is_some();
-            let kinds = if is_update { [UpdateBefore, UpdateAfter] } else { [Delete, Insert] };
-            for (kind, row) in kinds.into_iter().zip([old, new]) {
-                row.into_iter().for_each(|row| changes.push(kind, row, index, cause));
-            }
-        };
+        let change =
+            |changes: &mut Self, absent: Option<Standing<'_>>, present: Option<Standing<'_>>, index| {
+                let (old, new) = if enters { (absent, present) } else { (present, absent) };
+                // A rank is a key if it is a column, or the only one.
+                let is_keyed = changes.is_numbered || changes.limit - changes.skipped == 1;
+                let is_update = is_keyed && old.is_some() && new.is_some();
+                let kinds = if is_update { [UpdateBefore, UpdateAfter] } else { [Delete, Insert] };
+                for (kind, row) in kinds.into_iter().zip([old, new]) {
+                    row.into_iter().for_each(|row| changes.push(kind, row, index, cause));
+                }
+            };
         if without.len() < self.skipped || self.skipped >= self.limit {
             return;
         }
@@ -104,13 +125,23 @@ impl Changes {
         if self.is_numbered {
             // Each rank from there onwards has another row.
             let (mut present, mut rest) = (Some(first), without.above(first));
-            for index in without.len() - without.above(first).count()..self.limit.min(without.len() + 1) {
-                let absent = rest.next();
-                change(self, absent, present, index);
+            let start = without.len() - without.above(first).count();
+            let above = without.iter().take(if row.position().is_empty() { 0 } else { start });
+            let mut latest = above.map(Ranked::position).max().unwrap_or_default();
+            for index in start..self.limit.min(without.len() + 1) {
+                let (absent, latest_with_row) = (rest.next(), latest.max(row.position()));
+                latest = absent.map_or(latest, |absent| latest.max(absent.position()));
+                change(
+                    self,
+                    absent.map(|row| (row, latest)),
+                    present.map(|row| (row, latest_with_row)),
+                    index,
+                );
                 present = absent;
             }
         } else {
-            change(self, without.last().filter(|_| without.len() >= self.limit), Some(first), 0);
+            let last = without.last().filter(|_| without.len() >= self.limit);
+            change(self, last.map(|last| (last, last.position())), Some((first, first.position())), 0);
         }
     }
 }
@@ -164,7 +195,7 @@ impl RowOperator for TopN {
         self.state.fire(context.watermark, |state, slot, time, _| {
             let (leaders, cause) = (state.update(slot, std::mem::take), context.timer(time, state.key(slot)));
             for (index, row) in leaders.top.iter().enumerate().skip(changes.skipped) {
-                changes.push(Insert, row, index, cause);
+                changes.push(Insert, (row, row.position()), index, cause);
                 changes.results.flush_if_full(context)?;
             }
             Ok(())

@@ -3,5 +3,5 @@
 mod prepare;
 mod watermarks;
 
-pub use prepare::{NULL_TIMESTAMP, Prepare};
+pub use prepare::{Holding, NULL_TIMESTAMP, Prepare};
 pub use watermarks::Generator;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, BooleanArray};
-use floodmark_base::{AnyBatch, Error, Result, bail};
-use floodmark_expr::{Expr, Rows};
+use floodmark_base::{AnyBatch, Result, bail};
+use floodmark_expr::{Expr, RowKind, Rows};
 use floodmark_planner::plan::{ColumnSource, Table};
 use floodmark_runtime::monitor::DropReason;
 use floodmark_runtime::{Lineage, Transform, TransformOutput};
@@ -12,6 +12,7 @@ use floodmark_time::MIN_WATERMARK;
 
 use crate::calc::Projection;
 use crate::common::dropped::{DropLog, source_records};
+use crate::common::failing::{self, Site, Sorted};
 
 /// The table option that decides between failing and dropping.
 pub const NULL_TIMESTAMP: &str = "watermark.null-timestamp";
@@ -21,6 +22,8 @@ pub const NULL_TIMESTAMP: &str = "watermark.null-timestamp";
 pub struct Prepare {
     pub table: Arc<Table>,
     pub projection: Projection,
+    /// `None` if a row on which a computed column fails ends the job.
+    pub holding: Option<Holding>,
     pub time_column: Option<usize>,
     pub drops_null_times: bool,
     /// Whether a row that takes another back is found by its key, and needs no time.
@@ -30,26 +33,58 @@ pub struct Prepare {
     pub log: DropLog,
 }
 
+/// How a row on which a computed column fails is [held back](failing).
+#[derive(Clone)]
+pub enum Holding {
+    /// Until it is retracted.
+    ByValues(Site),
+    /// Until its key, which is the site's columns, changes again. Meanwhile the key has no row.
+    ByKey(Site),
+}
+
 impl Prepare {
-    /// A retraction that is found by its key may hold anything in its other columns, so what fails there is NULL.
-    fn compute_despite_retractions(&self, rows: &Rows, error: Error) -> Result<Rows> {
-        if !self.passes_untimed_retractions {
-            return Err(error);
+    /// The rows with their computed columns, and the indexes of those that they come from unless that is all.
+    fn compute(&self, read: &Rows, output: &mut TransformOutput) -> Result<(Rows, Option<Vec<u32>>)> {
+        let test = |rows: &Rows| self.projection.apply(rows).map(drop);
+        // A retraction that is found by its key may hold anything in its other columns, so what fails there is NULL.
+        let test_additions = |rows: &Rows| {
+            test(&rows.filter(&(0..rows.len()).map(|row| Some(rows.kind(row).is_addition())).collect())?)
+        };
+        let tolerate = || self.projection.clone().tolerating_from(0).apply(read);
+        match (self.projection.apply(read), &self.holding) {
+            (computed, Some(Holding::ByKey(site))) => {
+                let failures =
+                    if computed.is_ok() { Vec::new() } else { failing::find(read, &test_additions)? };
+                output.emit(failing::PORT, site.notes_of_all(read, &failures)?, Lineage::Same);
+                if computed.is_ok() {
+                    return Ok((computed?, None));
+                }
+                let mut kinds: Vec<_> = (0..read.len()).map(|row| read.kind(row)).collect();
+                failures.iter().for_each(|(row, _)| kinds[*row] = RowKind::Delete);
+                Ok((tolerate()?.with_kinds(kinds), None))
+            }
+            (Err(_), Some(Holding::ByValues(site))) => {
+                let Sorted { passing, failing } = site.sort_out(read, &test)?;
+                output.emit(failing::PORT, failing.0, Lineage::Rows(failing.1));
+                Ok((self.projection.apply(&passing.0)?, Some(passing.1)))
+            }
+            (Err(_), None) if self.passes_untimed_retractions => {
+                test_additions(read)?;
+                Ok((tolerate()?, None))
+            }
+            (computed, _) => Ok((computed?, None)),
         }
-        let is_addition: BooleanArray =
-            (0..rows.len()).map(|row| Some(rows.kind(row).is_addition())).collect();
-        self.projection.apply(&rows.filter(&is_addition)?)?;
-        self.projection.clone().tolerating_from(0).apply(rows)
     }
 }
 
 impl Transform for Prepare {
     fn apply(&mut self, batch: AnyBatch, output: &mut TransformOutput) -> Result<()> {
-        let read: &Rows = batch.downcast_ref()?;
-        let mut rows =
-            self.projection.apply(read).or_else(|error| self.compute_despite_retractions(read, error))?;
+        let (mut rows, sources) = self.compute(batch.downcast_ref()?, output)?;
+        let source = |row: u32| sources.as_ref().map_or(row, |sources| sources[row as usize]);
         if let Some(columns) = &self.record {
-            let records = source_records(&self.table, &rows.select(columns), rows.len(), &output.reporter)?;
+            let records = source_records(&self.table, &rows.select(columns), rows.len(), &|row| {
+                output.reporter.record((0, source(row as u32) as usize))
+            })?;
             rows = rows.with_records(Some(records));
         }
         let mut has_time = self.time_column.and_then(|column| rows.column(column).nulls()).cloned();
@@ -58,12 +93,12 @@ impl Transform for Prepare {
             has_time = has_time.map(|has_time| has_time.iter().enumerate().map(or_retracts).collect());
         }
         let Some(has_time) = has_time.filter(|has_time| has_time.null_count() > 0) else {
-            output.emit(0, rows, Lineage::Same);
+            output.emit(0, rows, sources.map_or(Lineage::Same, Lineage::Rows));
             return Ok(());
         };
         let missing: Vec<_> = (!has_time.inner()).set_indices_u32().collect();
         if !self.drops_null_times {
-            let record = output.reporter.record((0, missing[0] as usize));
+            let record = output.reporter.record((0, source(missing[0]) as usize));
             let place = record.map(|record| format!("{}, offset {}: ", record.partition, record.offset));
             let column = self.table.watermark.as_ref().map_or(0, |watermark| watermark.column);
             bail!(
@@ -75,16 +110,16 @@ impl Transform for Prepare {
                 unit_hint(&self.table.columns[column].source)
             );
         }
-        for row in missing.iter().map(|&row| row as usize) {
-            output.reporter.no_timestamp((0, row), || self.log.json(&rows, row))?;
+        for (row, read) in missing.iter().map(|&row| (row as usize, source(row) as usize)) {
+            output.reporter.no_timestamp((0, read), || self.log.json(&rows, row))?;
             self.log.push(DropReason::NoTimestamp, &rows, row, MIN_WATERMARK, || {
-                output.reporter.record((0, row))
+                output.reporter.record((0, read))
             })?;
         }
         if let Some(dropped) = self.log.take()? {
-            output.emit(1, dropped, Lineage::Rows(missing));
+            output.emit(1, dropped, Lineage::Rows(missing.into_iter().map(source).collect()));
         }
-        let kept = Lineage::Rows(has_time.inner().set_indices_u32().collect());
+        let kept = Lineage::Rows(has_time.inner().set_indices_u32().map(source).collect());
         output.emit(0, rows.filter(&BooleanArray::new(has_time.inner().clone(), None))?, kept);
         Ok(())
     }

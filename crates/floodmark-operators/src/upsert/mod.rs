@@ -50,18 +50,21 @@ pub fn replaces_by_key(plan: &Plan, key: &[usize]) -> bool {
     }
 }
 
-/// Whether a key that has had a row can be left without one.
-pub fn can_delete(plan: &Plan, key: &[usize]) -> bool {
+/// Whether a run that reads the same input again is sure to write every key that this one writes, however batches end
+/// and partitions interleave. A row of a join or a Top-N, for one, may exist in only one interleaving.
+pub fn is_replay_safe(plan: &Plan, key: &[usize]) -> bool {
     match &plan.node {
-        _ if !plan.is_updating() => false,
-        Node::Calc { input, filter: None, projection } => {
+        Node::Calc { input, filter: None, projection } if plan.is_updating() => {
             let key: Option<Vec<_>> = key.iter().map(|&column| projection[column].as_column()).collect();
-            key.is_none_or(|key| can_delete(input, &key))
+            key.is_some_and(|key| is_replay_safe(input, &key))
         }
         Node::GroupAggregate { input, keys, .. } => {
-            input.is_updating() || key.iter().any(|&column| column >= keys.len())
+            !input.is_updating() && key.len() == keys.len() && key.iter().all(|&column| column < keys.len())
         }
-        _ => true,
+        Node::Deduplicate { input, keys, keep_last: true, .. } => {
+            !input.is_updating() && key.len() == keys.len() && key.iter().all(|column| keys.contains(column))
+        }
+        _ => !plan.is_updating(),
     }
 }
 
@@ -71,6 +74,10 @@ fn memory(plan: &Plan, key: &[usize], is_live: bool) -> Memory {
         _ if !replaces_by_key(plan, key) => Memory::Rows { is_unique: false },
         _ if !is_live => Memory::Nothing,
         _ if !plan.is_updating() => Memory::LastPosition,
+        // Its scan has put each key's changes in order.
+        Node::Scan { table, .. } if table.primary_key.is_some() && table.may_retract_in_part() => {
+            Memory::Nothing
+        }
         Node::Scan { .. } => Memory::LastPosition,
         // Each of these has a key on one worker.
         Node::GroupAggregate { .. }
@@ -84,7 +91,7 @@ fn memory(plan: &Plan, key: &[usize], is_live: bool) -> Memory {
 
 /// Whether it needs the positions of the rows of `plan`, which come out of turn if it `is_live`.
 pub fn needs_positions(plan: &Plan, key: &[usize], is_live: bool) -> bool {
-    memory(plan, key, is_live) != Memory::Nothing && (is_live || ties::merges_changes(plan))
+    memory(plan, key, is_live) != Memory::Nothing && (is_live || ties::leaves_position_order(plan))
 }
 
 /// The changes of `plan` as `+U` and `-D`, with each key's on one worker and in order.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::buffer::ScalarBuffer;
 use floodmark_base::Result;
 use floodmark_expr::{Rows, Value};
-use floodmark_runtime::monitor::Pending;
+use floodmark_runtime::monitor::{FailingRows, Pending};
 use floodmark_runtime::{Event, Input, Operator, Output, PassOn};
 use floodmark_state::keyed::{LOOKAHEAD, Slots};
 use floodmark_state::{KeyGroup, StateWriter, codec, group_of};
@@ -103,6 +103,11 @@ enum Stored<'a> {
     },
     /// Only in processing time, where the runtime does not know it.
     Watermark(i64),
+    Failure {
+        key: &'a [u8],
+        window: Window,
+        error: &'a str,
+    },
 }
 
 /// A batch of rows, with what each needs to be placed.
@@ -374,7 +379,7 @@ impl<S: WindowState> Operator for WindowOperator<S> {
         self.emit_delayed(input.now);
         self.results.flush(rows, output)?;
         if let Some(revisions) = &mut self.results.revisions {
-            revisions.forget_closed(self.spec.emit.allowed_lateness_ms, self.watermark);
+            revisions.forget_closed(self.spec.emit.allowed_lateness_ms, self.watermark)?;
         }
         self.state.sweep();
         self.late.finish(output)
@@ -399,6 +404,10 @@ impl<S: WindowState> Operator for WindowOperator<S> {
         })?;
         for (key, window, values) in self.results.revisions.iter().flat_map(|revisions| revisions.iter()) {
             codec::write(&Stored::LastResult { key, window, values }, writer.group(group_of(key)))?;
+        }
+        for ((window, key), error) in self.results.revisions.iter().flat_map(|revisions| &revisions.failures)
+        {
+            codec::write(&Stored::Failure { key, window: *window, error }, writer.group(group_of(key)))?;
         }
         for (delayed, is_late) in [(&self.early_results, false), (&self.late_results, true)] {
             for (window, key) in &delayed.windows {
@@ -434,6 +443,13 @@ impl<S: WindowState> Operator for WindowOperator<S> {
                 }
                 Stored::Delayed { key, window, is_late: false } => self.early_results.add(key, window, 0),
                 Stored::Delayed { key, window, is_late: true } => self.late_results.add(key, window, 0),
+                Stored::Failure { key, window, error } => {
+                    self.results.revisions.get_or_insert_default().set_failure(
+                        key,
+                        window,
+                        Some(error.to_owned()),
+                    );
+                }
                 Stored::Watermark(watermark) => self.watermark = self.watermark.max(watermark),
             }
         }
@@ -447,6 +463,11 @@ impl<S: WindowState> Operator for WindowOperator<S> {
             + self.results.accumulators.size_bytes(self.results.slots.len())
             + revisions
             + delayed
+    }
+
+    fn failing_rows(&self) -> Option<FailingRows> {
+        let failures = &self.results.revisions.as_ref()?.failures;
+        Some(FailingRows { rows: failures.len() as u64, error: failures.values().next()?.clone() })
     }
 
     fn pending(&self) -> Option<Pending> {

@@ -16,7 +16,7 @@ use floodmark_time::lifecycle::fire_time;
 
 use super::revisions::Revisions;
 use super::{Spec, Window};
-use crate::accumulators::{Accumulators, Step};
+use crate::accumulators::{Accumulators, Failure, Step};
 use crate::common::encoding::{EncodedRows, encode};
 use crate::common::pieces::{PIECE_BYTES, RowSizes};
 use crate::common::window_clock::{millis, timestamps};
@@ -134,7 +134,11 @@ impl Results {
         if self.steps.is_empty() {
             return Ok(());
         }
-        let values = self.accumulators.run(input, &self.steps)?;
+        let (values, failures) = if self.revises() {
+            self.accumulators.run_holding(input, &self.steps)?
+        } else {
+            (self.accumulators.run(input, &self.steps)?, Vec::new())
+        };
         self.steps.clear();
         self.list_bytes = 0;
         if self.promised.windows.is_empty() {
@@ -142,7 +146,7 @@ impl Results {
         }
         let values = Rows::new(values, self.promised.windows.len())?;
         if self.spec.counts_rows {
-            let (picks, changes) = self.changes(&values)?;
+            let (picks, changes) = self.changes(&values, &failures)?;
             self.send(&self.promised.take(&picks), &changes, output)?;
         } else {
             self.send(&self.promised, &values, output)?;
@@ -153,7 +157,7 @@ impl Results {
     }
 
     /// The changes that values with a count of their rows make, and which result each comes from.
-    fn changes(&mut self, counted: &Rows) -> Result<(Vec<u32>, Rows)> {
+    fn changes(&mut self, counted: &Rows, failures: &[Failure]) -> Result<(Vec<u32>, Rows)> {
         let (values, counts) = counted.columns().split_at(counted.columns().len() - 1);
         let has_rows = counts[0].as_primitive::<Int64Type>().values().iter().map(|&count| count > 0);
         let Some(revisions) = &mut self.revisions else {
@@ -163,9 +167,13 @@ impl Results {
         };
         let encoded = encode(values, counted.len());
         let (mut picks, mut kinds, mut changed) = (Vec::new(), Vec::new(), EncodedRows::default());
+        let mut failures = failures.iter().peekable();
         for (index, has_rows) in has_rows.enumerate() {
             let (key, (window, _)) = (self.promised.keys.get(index), self.promised.windows[index]);
-            revisions.revise(key, window, has_rows.then(|| encoded.get(index)), |kind, values| {
+            let error = failures.next_if(|(failed, _)| *failed == index).map(|(_, error)| error.to_string());
+            let has_result = has_rows && error.is_none();
+            revisions.set_failure(key, window, error);
+            revisions.revise(key, window, has_result.then(|| encoded.get(index)), |kind, values| {
                 picks.push(index as u32);
                 kinds.push(kind);
                 changed.push(values);

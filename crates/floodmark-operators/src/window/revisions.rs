@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use floodmark_base::{Result, bail};
 use floodmark_expr::RowKind;
 use floodmark_state::keyed::{KeyTable, SmallBytes};
 use floodmark_time::EpochMillis;
@@ -21,6 +22,8 @@ type Values = SmallVec<[u8; 56]>;
 pub(super) struct Revisions {
     windows: BTreeMap<Window, KeyTable<Option<Values>>>,
     size_bytes: usize,
+    /// The errors of the results that are [held back](crate::common::failing), since later rows may mend them.
+    pub(super) failures: BTreeMap<(Window, SmallBytes), String>,
 }
 
 fn entry_bytes(key: &[u8], values: &[u8]) -> usize {
@@ -64,13 +67,29 @@ impl Revisions {
         }
     }
 
-    pub(super) fn forget_closed(&mut self, lateness_ms: i64, watermark: i64) {
+    /// Notes whether a window's latest result has failed.
+    pub(super) fn set_failure(&mut self, key: &[u8], window: Window, error: Option<String>) {
+        match error {
+            Some(error) => drop(self.failures.insert((window, SmallBytes::from_slice(key)), error)),
+            None if self.failures.is_empty() => {}
+            None => drop(self.failures.remove(&(window, SmallBytes::from_slice(key)))),
+        }
+    }
+
+    /// Fails if the last result of a closed window has.
+    pub(super) fn forget_closed(&mut self, lateness_ms: i64, watermark: i64) -> Result<()> {
+        if let Some(((window, _), error)) = self.failures.first_key_value()
+            && cleanup_time(window.end, lateness_ms) <= watermark
+        {
+            bail!(Data, "{error}");
+        }
         while let Some(first) = self.windows.first_entry()
             && cleanup_time(first.key().end, lateness_ms) <= watermark
         {
             self.size_bytes -=
                 last_results(&first.remove()).map(|(key, values)| entry_bytes(key, values)).sum::<usize>();
         }
+        Ok(())
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], Window, &[u8])> {
@@ -80,7 +99,7 @@ impl Revisions {
     }
 
     pub(super) fn size_bytes(&self) -> usize {
-        self.size_bytes
+        self.size_bytes + self.failures.len() * 2 * ENTRY_BYTES
     }
 }
 

@@ -10,7 +10,7 @@
 
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use floodmark_base::Result;
 use floodmark_state::checkpoint::{Checkpoint, Section};
@@ -23,6 +23,10 @@ use super::snapshot::{self, RUN, SINK, SOURCE, SourceSnapshot};
 use super::{Topology, state_assignment, unclaimed_output};
 use crate::monitor::CheckpointReport;
 use crate::source::Partition;
+
+/// A checkpoint that is only wanted soon waits for this many times as long as the last one took, and at least so long.
+const REST_PER_WORK: u32 = 3;
+const LEAST_REST: Duration = Duration::from_millis(200);
 
 /// Between the coordinator and worker 0, which relays to and from the other workers.
 pub(super) struct Mailbox {
@@ -75,6 +79,9 @@ pub(super) struct Coordinator<'a> {
     sources: Vec<KnownSource<'a>>,
     last_checkpoint: u64,
     next_barrier: Option<Instant>,
+    /// Whether one is to start as soon as `rested_at` has come.
+    is_checkpoint_wanted: bool,
+    rested_at: Instant,
     round: Option<Round>,
     ended_workers: usize,
     is_stopping: bool,
@@ -94,6 +101,8 @@ impl<'a> Coordinator<'a> {
             sources: Vec::new(),
             last_checkpoint: env.shared.run.restored_checkpoint,
             next_barrier: settings.checkpoint_interval.and_then(after),
+            is_checkpoint_wanted: false,
+            rested_at: Instant::now(),
             round: None,
             ended_workers: 0,
             is_stopping: false,
@@ -139,6 +148,9 @@ impl<'a> Coordinator<'a> {
                 }
                 continue;
             }
+            if self.round.is_none() && std::mem::take(&mut self.is_checkpoint_wanted) {
+                self.next_barrier = self.next_barrier.map(|due| due.min(self.rested_at));
+            }
             let is_last = self.is_stopping || self.ended_workers == workers;
             if self.round.is_none() && (is_last || self.next_barrier.is_some_and(|due| due <= Instant::now()))
             {
@@ -176,6 +188,7 @@ impl<'a> Coordinator<'a> {
                 .zip([snapshot])
                 .for_each(|(round, snapshot)| round.snapshots.push(snapshot)),
             Reply::HastenCheckpoint => self.next_barrier = self.next_barrier.map(|_| Instant::now()),
+            Reply::CheckpointSoon => self.is_checkpoint_wanted = true,
             Reply::Stop => self.is_stopping = true,
             Reply::Drain | Reply::EndSource(_)
                 if self.is_stopping || self.round.as_ref().is_some_and(|round| round.barrier.is_last) => {}
@@ -276,6 +289,10 @@ impl<'a> Coordinator<'a> {
                 size_bytes,
             }));
         }
+        let pause = (round.started.elapsed() * REST_PER_WORK)
+            .max(LEAST_REST)
+            .max(env.shared.settings.checkpoint_min_pause);
+        self.rested_at = after(pause).unwrap_or(self.rested_at);
         let rested = after(env.shared.settings.checkpoint_min_pause);
         self.next_barrier = self.next_barrier.zip(rested).map(|(due, rested)| due.max(rested));
         Ok(has_finished)

@@ -132,6 +132,7 @@ pub(super) enum Reply {
     /// No operator needs more rows from the source of this stage.
     EndSource(usize),
     HastenCheckpoint,
+    CheckpointSoon,
 }
 
 /// One worker's share of a checkpoint.

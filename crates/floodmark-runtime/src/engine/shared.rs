@@ -23,6 +23,7 @@ pub(crate) struct Signals {
     pub(crate) stop: AtomicBool,
     pub(crate) drain: AtomicBool,
     pub(crate) checkpoint: AtomicBool,
+    pub(crate) checkpoint_soon: AtomicBool,
     cancelled: AtomicBool,
     /// Set by a cancel, a failure or a lost peer.
     aborted: AtomicBool,

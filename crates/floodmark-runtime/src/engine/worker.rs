@@ -297,6 +297,11 @@ impl<'a> Worker<'a> {
         if signals.checkpoint.load(Ordering::Relaxed) && signals.checkpoint.swap(false, Ordering::Relaxed) {
             self.reply(Reply::HastenCheckpoint);
         }
+        if signals.checkpoint_soon.load(Ordering::Relaxed)
+            && signals.checkpoint_soon.swap(false, Ordering::Relaxed)
+        {
+            self.reply(Reply::CheckpointSoon);
+        }
     }
 
     /// Other machines hear of every few reports, and of the last.

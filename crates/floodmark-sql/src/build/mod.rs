@@ -50,6 +50,8 @@ pub(crate) struct Builder<'a> {
     drops: Drops,
     /// The tables whose rows an operator keeps or adds up, by their declaration indexes.
     accumulated_tables: BTreeSet<usize>,
+    /// Those that a temporal join reads versions of.
+    versioned_tables: BTreeSet<usize>,
     position_demands: Demands,
     /// The transforms and operators that [hold back](failing) rows.
     failing_sites: Vec<Stream>,
@@ -84,12 +86,13 @@ impl<'a> Builder<'a> {
         Self {
             drops: Drops::new(host.as_ref().is_some_and(|host| host.wants_dropped_rows())),
             accumulated_tables: BTreeSet::new(),
+            versioned_tables: BTreeSet::new(),
             graph,
             environment: Environment {
                 functions,
                 ttl_ms: options.state_ttl_ms.filter(|_| !options.is_batch),
                 max_state_bytes: options.max_state_bytes,
-                repeats_every_change: false,
+                repeats_unchanged_results: false,
             },
             options,
             host,
@@ -108,8 +111,9 @@ impl<'a> Builder<'a> {
     /// Adds the queries and their sinks, and returns those that failed.
     pub(crate) fn add_outputs<'o>(&mut self, outputs: &'o [Output]) -> Vec<(&'o Output, Error)> {
         self.accumulated_tables = scan::accumulated_tables(outputs);
-        self.environment.repeats_every_change =
-            outputs.iter().any(|output| sink::deletes_by_key(self, output));
+        self.versioned_tables = scan::versioned_tables(outputs);
+        self.environment.repeats_unchanged_results =
+            outputs.iter().any(|output| sink::upsert_key(self, output).is_some());
         outputs.iter().for_each(|output| self.drops.find_readers(&output.plan));
         let (mut failures, mut visited) = (Vec::new(), HashSet::new());
         // A `$dropped` table gathers from every node that can drop a row, so those are added first.
@@ -256,7 +260,12 @@ impl<'a> Builder<'a> {
             }
             Node::Join(join) => self.join(plan, join),
             Node::Rank(rank) => {
-                self.row_operator(plan, &top_n::blueprint(rank, &plan.columns, &self.environment)?)
+                let input = self.stream(&rank.input)?;
+                let is_endless = !self.graph.is_bounded(input);
+                self.row_operator(
+                    plan,
+                    &top_n::blueprint(rank, &plan.columns, is_endless, &self.environment)?,
+                )
             }
             Node::Deduplicate { input, keys, time_column, keep_last } => self.row_operator(
                 plan,

@@ -9,9 +9,10 @@ use floodmark_expr::{Evaluator, Expr};
 use floodmark_operators::calc::{self, Projection};
 use floodmark_operators::changelog::{check, complete, retraction_order};
 use floodmark_operators::common::exchange::RowsExchange;
+use floodmark_operators::common::failing::{self, Site};
 use floodmark_operators::common::transform::cloned;
-use floodmark_operators::scan::{Generator, NULL_TIMESTAMP, Prepare};
-use floodmark_planner::plan::{Changelog, ColumnSource, Node, Plan, Table, Watermark};
+use floodmark_operators::scan::{Generator, Holding, NULL_TIMESTAMP, Prepare};
+use floodmark_planner::plan::{Changelog, ColumnSource, Join, JoinStrategy, Node, Plan, Table, Watermark};
 use floodmark_planner::{Diagnostic, Output};
 use floodmark_runtime::{SourceSpec, Stream, WatermarkSettings, WatermarkSpec};
 
@@ -91,32 +92,18 @@ impl Scanned {
         // The hashes of rows would outlast any time to live.
         let orders_retractions =
             reader == Reader::Retracting && builder.environment.hinted_ttl_ms(None).is_none();
-        let mut changes = self.stream;
-        if let Some(key) = self.key.as_ref().filter(|_| reader != Reader::Versions) {
-            let width = scan.columns.len();
-            let read = complete::Changes {
-                stream: changes,
-                name: &self.name,
-                table,
-                columns: &self.columns,
-                width,
-                key,
-            };
-            let (name, spec) = complete::spec(
-                &read,
-                orders_retractions,
-                builder.position_demands.of(scan),
-                &builder.environment,
-            );
-            changes = builder.graph.operator(&name, spec);
-        }
-        if orders_retractions {
-            let demand = builder.position_demands.of(scan);
-            let (name, spec) =
-                retraction_order::spec(changes, scan, table, projection, self.key.is_some(), demand);
-            changes = builder.graph.operator(&name, spec);
-        }
-        changes
+        let demand = builder.position_demands.of(scan);
+        let (name, spec) = match &self.key {
+            Some(key) if reader != Reader::Versions => {
+                let (stream, width) = (self.stream, scan.columns.len());
+                let read =
+                    complete::Changes { stream, name: &self.name, table, columns: &self.columns, width, key };
+                complete::spec(&read, orders_retractions, demand, &builder.environment)
+            }
+            _ if orders_retractions => retraction_order::spec(self.stream, scan, table, projection, demand),
+            _ => return self.stream,
+        };
+        builder.graph.operator(&name, spec)
     }
 }
 
@@ -169,18 +156,38 @@ pub(super) fn build(builder: &mut Builder<'_>, table: &Arc<Table>, projection: &
         |expr: &Expr| expr.remap_columns(|index| read.columns.partition_point(|&other| other < index));
     let step = format!("read {name}");
     let log = builder.drops.log_for_table(&step, table);
+    let expressions: Vec<_> = expressions.iter().map(from_read).collect();
+    let by_key = table.is_upsert() || key.is_some();
+    // A version that a temporal join has read is never taken back.
+    let is_retractable =
+        (by_key || table.has_retractions()) && !builder.versioned_tables.contains(&table.declaration_index);
+    let holding = Site::of(&expressions[..needed]).filter(|_| is_retractable).map(|site| {
+        let key = table
+            .primary_key
+            .iter()
+            .flatten()
+            .map(|column| read.columns.partition_point(|other| other < column));
+        if by_key { Holding::ByKey(site.of_columns(key.collect())) } else { Holding::ByValues(site) }
+    });
+    let holds_back = holding.is_some();
     let prepare = Prepare {
+        holding,
         table: Arc::clone(table),
-        projection: Projection::new(&expressions.iter().map(from_read).collect::<Vec<_>>(), &session)?
-            .tolerating_from(needed),
+        projection: Projection::new(&expressions, &session)?.tolerating_from(needed),
         time_column: watermark.as_ref().map(|watermark| watermark.column),
         drops_null_times: options.drops_null_times.unwrap_or(keeps_records),
-        passes_untimed_retractions: table.is_upsert() || key.is_some(),
+        passes_untimed_retractions: by_key,
         record,
         log,
     };
     stream = builder.graph.transform(&step, stream, cloned(prepare));
     builder.drops.gather(builder.graph, stream, 1);
+    if holds_back && by_key {
+        let notes = builder.graph.port(stream, failing::PORT);
+        builder.graph.operator(&format!("Failing rows of {name}"), failing::last_by_key_spec(&name, notes));
+    } else if holds_back {
+        builder.failing_sites.push(stream);
+    }
 
     if let Some(columns) = checked {
         let has_end = builder.graph.is_bounded(stream);
@@ -263,9 +270,22 @@ pub(super) fn accumulated_tables(outputs: &[Output]) -> BTreeSet<usize> {
     let is_stateless =
         |plan: &Plan| matches!(plan.node, Node::Calc { .. } | Node::Union { .. } | Node::Unnest { .. });
     let inputs = plans.into_iter().filter(|plan| !is_stateless(plan)).flat_map(|plan| plan.node.inputs());
+    tables_under(inputs)
+}
+
+/// The same for the tables that a temporal join reads versions of.
+pub(super) fn versioned_tables(outputs: &[Output]) -> BTreeSet<usize> {
+    let plans = Plan::inputs_first(outputs.iter().map(|output| &output.plan));
+    tables_under(plans.into_iter().filter_map(|plan| match &plan.node {
+        Node::Join(Join { strategy: JoinStrategy::Temporal { .. }, right, .. }) => Some(right),
+        _ => None,
+    }))
+}
+
+fn tables_under<'a>(plans: impl IntoIterator<Item = &'a Arc<Plan>>) -> BTreeSet<usize> {
     let table_of = |plan: &Plan| match &plan.node {
         Node::Scan { table, .. } => Some(table.declaration_index),
         _ => None,
     };
-    Plan::inputs_first(inputs).into_iter().filter_map(|plan| table_of(plan)).collect()
+    Plan::inputs_first(plans).into_iter().filter_map(|plan| table_of(plan)).collect()
 }

@@ -19,7 +19,13 @@ use crate::host::ResultInfo;
 
 /// The tables that a job writes, each with the streams of all its INSERTs, which share one sink.
 #[derive(Default)]
-pub(super) struct Sinks(Vec<(Arc<Table>, Vec<Stream>)>);
+pub(super) struct Sinks(Vec<Written>);
+
+struct Written {
+    table: Arc<Table>,
+    streams: Vec<Stream>,
+    is_replay_unsafe: bool,
+}
 
 impl Sinks {
     /// Adds a query. Its rows go to the host at once, or else wait for [`finish`](Self::finish).
@@ -33,19 +39,25 @@ impl Sinks {
             builder.check_table(table, connectors::check_sink(table, builder.session()));
             return to_host(builder, stream, plan, upsert_key, Some(Arc::clone(table)));
         }
+        let is_replay_unsafe = upsert_key.as_ref().is_some_and(|key| !upsert::is_replay_safe(plan, key));
         if let Some(key) = upsert_key {
             stream = upserts(builder, stream, plan, &table.name, &key);
         }
-        match self.0.iter_mut().find(|(other, _)| other == table) {
-            Some((_, streams)) => streams.push(stream),
-            None => self.0.push((Arc::clone(table), vec![stream])),
+        match self.0.iter_mut().find(|written| written.table == *table) {
+            Some(written) => {
+                written.streams.push(stream);
+                written.is_replay_unsafe |= is_replay_unsafe;
+            }
+            None => {
+                self.0.push(Written { table: Arc::clone(table), streams: vec![stream], is_replay_unsafe })
+            }
         }
         Ok(())
     }
 
     pub(super) fn finish(self, builder: &mut Builder<'_>) {
-        for (table, streams) in self.0 {
-            let sink = connectors::sink(&table, builder.session());
+        for Written { table, streams, is_replay_unsafe } in self.0 {
+            let sink = connectors::sink(&table, is_replay_unsafe, builder.session());
             if let Some(sink) = builder.check_table(&table, sink) {
                 let (name, stream) = (builder.unique_name(&table.name), builder.graph.union(&streams));
                 builder.graph.sink(&name, stream, sink);
@@ -59,7 +71,7 @@ fn is_printed(table: &Table) -> bool {
 }
 
 /// The columns by which a query's sink overwrites its rows, if it does.
-fn upsert_key(builder: &Builder<'_>, output: &Output) -> Option<Vec<usize>> {
+pub(super) fn upsert_key(builder: &Builder<'_>, output: &Output) -> Option<Vec<usize>> {
     match &output.sink {
         Some(table) if !is_printed(table) => primary_key(table).filter(|_| table.is_upsert()),
         _ => builder.host.as_ref().and_then(|host| host.upsert_key()),
@@ -72,11 +84,6 @@ pub(super) fn reader(builder: &Builder<'_>, output: &Output) -> Reader {
         Some(key) if !upsert::replaces_by_key(&output.plan, &key) => Reader::Retracting,
         _ => Reader::Any,
     }
-}
-
-/// Whether a query's sink overwrites by key, and can be told to delete one.
-pub(super) fn deletes_by_key(builder: &Builder<'_>, output: &Output) -> bool {
-    upsert_key(builder, output).is_some_and(|key| upsert::can_delete(&output.plan, &key))
 }
 
 fn to_host(

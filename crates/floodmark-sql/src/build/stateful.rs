@@ -2,6 +2,7 @@
 
 use floodmark_base::{Result, bail};
 use floodmark_operators::common::exchange::RowsExchange;
+use floodmark_operators::common::ties;
 use floodmark_operators::row_operator::{Blueprint, Need, Surroundings};
 use floodmark_operators::window::{self, PARTIALS, WindowAggregate, WindowTable};
 use floodmark_operators::{group, joins};
@@ -21,7 +22,9 @@ impl Builder<'_> {
             streams.push(self.stream(input)?);
         }
         let all_rows = self.graph.union(&streams);
-        let decides_by_position = blueprint.need == Need::Ties && self.graph.is_live(all_rows);
+        let decides_by_position = blueprint.need == Need::Ties
+            && (self.graph.is_live(all_rows)
+                || inputs.iter().any(|(input, _)| ties::leaves_position_order(input)));
         if decides_by_position {
             inputs.iter().for_each(|(input, _)| self.position_demands.add(input));
         }

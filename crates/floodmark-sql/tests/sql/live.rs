@@ -146,16 +146,19 @@ fn a_view_serves_a_reader_that_waits_and_one_that_does_not() {
 }
 
 #[test]
-fn what_the_sequence_orders_by_retractions_is_still_the_same_on_every_live_run() {
-    compare(
-        LIVE,
-        false,
-        &[
-            "SELECT ARRAY_AGG(a.id), ARRAY_AGG(DISTINCT l.v) FROM a LEFT JOIN latest l ON a.v = l.v",
-            "SELECT ARRAY_AGG(id) FROM a WHERE v IN (SELECT v FROM latest)",
-            "SELECT ARRAY_AGG(id) FROM (SELECT id FROM a QUALIFY ROW_NUMBER() OVER (PARTITION BY k ORDER BY v) <= 2)",
-        ],
-    );
+fn a_row_keeps_its_place_when_partners_and_rivals_come_and_go() {
+    agree_with_the_sequence(&[
+        "SELECT ARRAY_AGG(a.id), ARRAY_AGG(DISTINCT l.v) FROM a LEFT JOIN latest l ON a.v = l.v",
+        "SELECT ARRAY_AGG(a.id) FROM a FULL JOIN b ON a.id + 20 = b.id",
+        "SELECT ARRAY_AGG(id) FROM a WHERE v IN (SELECT v FROM latest)",
+        "SELECT ARRAY_AGG(id) FROM a WHERE v IN (SELECT v FROM b WHERE k = 1)",
+        "SELECT LAST_VALUE(id), FIRST_VALUE(id) FROM a WHERE NOT EXISTS (SELECT 1 FROM latest l WHERE l.v = a.v)",
+        "SELECT ARRAY_AGG(id) FROM (SELECT id FROM a QUALIFY ROW_NUMBER() OVER (PARTITION BY k ORDER BY v) <= 2)",
+        "SELECT ARRAY_AGG(id), SUM(n) FROM (SELECT id, ROW_NUMBER() OVER (PARTITION BY k ORDER BY v) AS n FROM a) WHERE n <= 3",
+        "SELECT ARRAY_AGG(id) FROM (SELECT id FROM latest ORDER BY v LIMIT 2)",
+        "SELECT ARRAY_AGG(id) FROM (SELECT id FROM a ORDER BY v LIMIT 3 OFFSET 2)",
+        "SELECT a.id FROM a LEFT JOIN latest l ON a.v = l.v ORDER BY a.k LIMIT 3",
+    ]);
 }
 
 #[test]
@@ -166,6 +169,7 @@ fn upserts_leave_each_key_its_last_row_by_position() {
         &[
             "SELECT k, id FROM a",
             "SELECT v, id FROM latest",
+            "SELECT a.k, a.id FROM a LEFT JOIN latest l ON a.v = l.v WHERE l.v IS NULL",
             "SELECT v, k, COUNT(*) FROM a GROUP BY k, v",
             "SELECT l.k, l.id, s.n FROM latest l JOIN (SELECT v, COUNT(*) AS n FROM a GROUP BY v) s ON l.v = s.v",
         ],
@@ -202,11 +206,10 @@ fn a_new_leader_of_a_top_1_is_an_update() {
     assert_eq!(kinds, [RowKind::Insert, RowKind::UpdateBefore, RowKind::UpdateAfter]);
 }
 
-/// The changes of a table of keys and values, each in a random one of three partitions, and the table at the end. Unless
-/// keys `may_return`, each only moves on to other partitions.
-fn scattered_changelog(random: &mut Rng, may_return: bool) -> (Vec<String>, Vec<(i64, i64)>) {
+/// The changes of a table of keys and values, each in a random one of three partitions, and the table at the end.
+fn scattered_changelog(random: &mut Rng) -> (Vec<String>, Vec<(i64, i64)>) {
     let (mut partitions, mut table) = (vec![String::new(); 3], BTreeMap::new());
-    for step in 0..60 {
+    for _ in 0..60 {
         let (key, value) = (random.i64(0..5), (random.u8(..5) > 0).then(|| random.i64(1..4)));
         let old = table.remove(&key);
         table.extend(value.map(|value| (key, value)));
@@ -219,7 +222,7 @@ fn scattered_changelog(random: &mut Rng, may_return: bool) -> (Vec<String>, Vec<
             (Some(_), Some(_)) => "u",
             (Some(_), None) => "d",
         };
-        let partition = &mut partitions[if may_return { random.usize(..3) } else { 2 - step / 20 }];
+        let partition = &mut partitions[random.usize(..3)];
         writeln!(partition, r#"{{"op":"{op}","before":{},"after":{}}}"#, image(old), image(value)).unwrap();
     }
     (partitions, table.into_iter().collect())
@@ -231,7 +234,7 @@ const CHANGES: &str = "CREATE TABLE c (k BIGINT, v BIGINT) WITH ('connector' = '
 fn a_retraction_never_overtakes_its_row_when_keys_move_between_partitions() {
     for seed in 0..4 * SEEDS {
         let mut random = Rng::with_seed(seed);
-        let (input, table) = scattered_changelog(&mut random, true);
+        let (input, table) = scattered_changelog(&mut random);
         let mut expected: Vec<Row> = (1..4)
             .filter_map(|value| {
                 let keys = || table.iter().filter(|row| row.1 == value).map(|row| row.0);
@@ -268,14 +271,17 @@ fn a_changelog_that_begins_in_the_middle_gives_the_rows_that_it_has_shown() {
 }
 
 #[test]
-fn a_table_with_a_primary_key_adds_up_when_its_topic_gets_more_partitions() {
-    for seed in 0..4 * SEEDS {
+fn a_table_with_a_primary_key_ends_right_when_keys_move_between_partitions() {
+    for (seed, mode) in (0..8 * SEEDS).zip(["", LIVE].into_iter().cycle()) {
         let mut random = Rng::with_seed(seed);
-        let (input, table) = scattered_changelog(&mut random, false);
+        let (input, table) = scattered_changelog(&mut random);
         let keyed = CHANGES.replace("v BIGINT", "v BIGINT, PRIMARY KEY (k) NOT ENFORCED");
         let mut sum = Workspace::new(&input);
-        run_disturbed(&mut sum, &format!("{LIVE}{keyed} SELECT k, SUM(v) FROM c GROUP BY k"), &mut random);
+        run_disturbed(&mut sum, &format!("{mode}{keyed} SELECT k, SUM(v) FROM c GROUP BY k"), &mut random);
         let expected: Vec<_> = table.iter().map(|&(key, value)| row([Some(key), Some(value)])).collect();
         assert_eq!(sum.table(), expected, "seed {seed}");
+        let mut copy = Workspace::new(&input).upserting();
+        run_disturbed(&mut copy, &format!("{mode}{keyed} SELECT * FROM c"), &mut random);
+        assert_eq!(copy.table(), expected, "seed {seed}");
     }
 }

@@ -15,7 +15,6 @@ mod order_model;
 mod passing_values;
 mod pieces;
 mod planner;
-mod replays;
 mod scripts;
 mod streams;
 mod ttl;

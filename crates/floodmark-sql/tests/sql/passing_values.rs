@@ -96,3 +96,46 @@ fn the_nulls_of_an_outer_join_may_pass_a_not_null_column() {
     assert_eq!(workspace.table(), numbers(&[5, 10]));
     assert!(Workspace::new(&[INPUT]).run(&script("5")).unwrap_err().to_string().contains("NOT NULL"));
 }
+
+#[test]
+fn a_computed_column_of_a_changelog_fails_only_on_a_row_that_stands() {
+    let changes = [
+        r#"{"op":"c","after":{"k":1,"v":5}}"#,
+        r#"{"op":"c","after":{"k":2,"v":0}}"#,
+        r#"{"op":"u","before":{"k":1,"v":5},"after":{"k":1,"v":0}}"#,
+        r#"{"op":"d","before":{"k":2,"v":0}}"#,
+        r#"{"op":"u","before":{"k":1,"v":0},"after":{"k":1,"v":4}}"#,
+    ];
+    for (key, settings) in
+        ["", ", PRIMARY KEY (k) NOT ENFORCED"].iter().flat_map(|key| settings().map(move |all| (key, all)))
+    {
+        let script = format!(
+            "{settings} CREATE TABLE c (k INT, v INT, share AS 100 / v {key})
+             WITH ('connector' = 'filesystem', 'path' = '$INPUT', 'format' = 'debezium-json'); SELECT SUM(share) FROM c"
+        );
+        if !settings.contains("'batch'") {
+            let mut workspace = Workspace::new(&[changes.join("\n")]);
+            workspace.run(&script).unwrap();
+            assert_eq!(workspace.table(), numbers(&[25]), "{script}");
+            let error = Workspace::new(&[changes[..4].join("\n")]).run(&script).unwrap_err();
+            assert!(error.to_string().contains("division by zero"), "{error}");
+        }
+    }
+}
+
+#[test]
+fn an_early_result_that_overflows_fails_only_if_its_window_closes_so() {
+    let script =
+        "SET 'table.exec.emit.early-fire.enabled' = 'true'; SET 'table.exec.emit.early-fire.delay' = '0 s';
+        SET 'floodmark.stop-after-records' = '1'; SET 'floodmark.batch-size' = '1';
+        CREATE TABLE a (t BIGINT, v INT, ts AS TO_TIMESTAMP_LTZ(t, 0), WATERMARK FOR ts AS ts)
+        WITH ('connector' = 'filesystem', 'path' = '$INPUT', 'format' = 'csv');
+        SELECT SUM(v) FROM a GROUP BY TUMBLE(ts, INTERVAL '10' SECOND)";
+    let run = |third: &str| {
+        let mut workspace = Workspace::new(&[format!("1,2000000000\n2,2000000000\n{third}\n30,7\n")]);
+        while workspace.run(script)? == Outcome::Stopped {}
+        Ok::<_, floodmark_base::Error>(workspace.table())
+    };
+    assert_eq!(run("3,-2000000000").unwrap(), numbers(&[7, 2_000_000_000]));
+    assert!(run("13,1").unwrap_err().to_string().contains("BIGINT"));
+}

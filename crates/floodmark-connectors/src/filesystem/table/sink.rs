@@ -21,7 +21,7 @@ use crate::table::TableContext;
 /// How many rows go to a file of a bulk format before its size is looked at again.
 const BULK_STEP_ROWS: usize = 8192;
 
-pub(super) fn sink(TableContext { table, options, session }: TableContext<'_>) -> Result<Arc<dyn Sink>> {
+pub(super) fn sink(TableContext { table, options, session, .. }: TableContext<'_>) -> Result<Arc<dyn Sink>> {
     let folder = local_path(options.required("path")?)?;
     let (mut content, mut partition_columns) = (Vec::new(), Vec::new());
     for (place, (index, written)) in table.written_columns().enumerate() {

@@ -20,7 +20,7 @@ use crate::{FileSource, read_text};
 const METADATA_KEYS: [&str; 4] = ["file.path", "file.name", "file.size", "file.modification-time"];
 
 pub(super) fn source(context: TableContext<'_>, scan: &ScanRequest<'_>) -> Result<FileSource> {
-    let TableContext { table, options, session } = context;
+    let TableContext { table, options, session, .. } = context;
     let path = local_path(options.required("path")?)?.to_owned();
     let interval = options.duration(MONITOR_INTERVAL)?;
     if interval.is_some_and(|interval| interval.is_zero()) {

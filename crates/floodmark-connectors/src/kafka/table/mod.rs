@@ -84,7 +84,8 @@ impl ConnectorFactory for Kafka {
 
     fn sink(&self, context: TableContext<'_>) -> Result<Arc<dyn Sink>> {
         let layout = Layout::new(context, *self == Self::Upsert)?;
-        let settings = SinkSettings::from_options(context.options)?;
+        let mut settings = SinkSettings::from_options(context.options)?;
+        settings.is_replay_unsafe = context.is_replay_unsafe;
         let encoder = write::RowEncoder::new(context, &layout, &settings.topics)?;
         Ok(Arc::new(KafkaSink::new(settings, encoder)?))
     }
