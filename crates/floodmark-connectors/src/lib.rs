@@ -16,6 +16,8 @@ pub mod filesystem;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 #[cfg(feature = "sql")]
+mod nexmark;
+#[cfg(feature = "sql")]
 pub mod print;
 mod socket;
 pub mod stdin;
@@ -44,6 +46,7 @@ pub static CONNECTORS: &[&dyn table::ConnectorFactory] = &[
     &socket::table::Socket,
     &stdin::table::Stdin,
     &datagen::Datagen,
+    &nexmark::Nexmark,
     &print::Print,
     &blackhole::Blackhole,
 ];

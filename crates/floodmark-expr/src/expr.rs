@@ -189,6 +189,12 @@ impl Expr {
         }
     }
 
+    /// The ROW and the field's name, if this takes a field.
+    pub fn as_field(&self) -> Option<(&Self, &str)> {
+        let ("FIELD", [row, name]) = self.as_call()? else { return None };
+        Some((row, name.as_literal()?.as_str()?))
+    }
+
     /// The arguments of a call, or nothing.
     pub fn arguments(&self) -> &[Self] {
         self.as_call().map_or(&[], |(_, arguments)| arguments)
@@ -231,6 +237,13 @@ impl Expr {
     pub fn is_deterministic(&self) -> bool {
         !self.any(&mut |expr| {
             matches!(&expr.kind, ExprKind::Call(Function { definition: Definition::Builtin(builtin), .. }, _) if builtin.volatile)
+        })
+    }
+
+    /// Whether it calls a function of the user's, which may have any effect.
+    pub fn calls_user_function(&self) -> bool {
+        self.any(&mut |expr| {
+            matches!(&expr.kind, ExprKind::Call(Function { definition: Definition::User(_), .. }, _))
         })
     }
 

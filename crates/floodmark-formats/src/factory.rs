@@ -81,6 +81,8 @@ pub struct DecodeRequest<'a> {
     pub fields: &'a [Field],
     /// Those of them that the job uses. The decoder gives one array for each, in this order.
     pub projection: &'a [usize],
+    /// The ROWs among them of which only some fields are read, with only those. A decoder may give either type.
+    pub narrowed: &'a [Field],
     /// The metadata keys to give arrays for after those.
     pub metadata: &'a [&'a str],
     /// The names of the columns in which a value that cannot be read is NULL, and its record none the worse for it.
@@ -99,6 +101,7 @@ impl<'a> DecodeRequest<'a> {
         Self {
             fields,
             projection,
+            narrowed: &[],
             metadata: &[],
             tolerated: &[],
             time_zone: TimeZone::UTC,
@@ -188,6 +191,12 @@ pub trait BulkWriter {
 
     /// About how large the file would be if it were finished now.
     fn size_bytes(&self) -> usize;
+
+    /// The memory that the rows which it has not written out take.
+    fn memory_bytes(&self) -> usize;
+
+    /// Writes those rows out.
+    fn flush(&mut self) -> Result<()>;
 
     fn finish(self: Box<Self>) -> Result<()>;
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use crate::csv::{CsvBlock, CsvRecord};
 use crate::fault::{Fault, Parsed};
-use crate::json::Scanner;
+use crate::json::{MessageLines, Scanner};
 use crate::layout::{Layout, line_end};
 use crate::read_format::Syntax;
 use crate::simd::{Lanes, with_lanes};
@@ -245,7 +245,12 @@ fn read_messages<'a, B: RowBuilder>(
         Syntax::Csv(options) => Some(csv::Messages::new(walk.format, options, columns, delimiter)),
         _ => None,
     };
-    for (index, message) in messages.iter().enumerate() {
+    let (lines, mut index) = (MessageLines::join(walk, messages), 0);
+    while index < messages.len() {
+        if let Some(lines) = &lines {
+            index = lines.read_from(index, walk);
+        }
+        let Some(message) = messages.get(index) else { break };
         walk.message = Some(index as u32);
         if let Some(text) = walk.admit(message) {
             walk.is_utf8 = walk.format.find_invalid_text(&text).is_none();
@@ -257,6 +262,7 @@ fn read_messages<'a, B: RowBuilder>(
         if !walk.format.ignore_parse_errors && !walk.result.malformed.is_empty() {
             break;
         }
+        index += 1;
     }
 }
 

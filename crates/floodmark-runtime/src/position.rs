@@ -11,6 +11,7 @@
 
 use std::ops::Range;
 
+use floodmark_state::keyed::compare;
 use floodmark_time::{EpochMillis, MAX_WATERMARK, MIN_WATERMARK};
 use serde::{Deserialize, Serialize};
 
@@ -233,8 +234,15 @@ impl Positions {
         let first = self.len();
         self.offsets.extend_from_slice(&other.offsets[rows.clone()]);
         self.close_span(other.spans[span]);
-        for (index, row) in (rows.start..rows.end.min(other.tail_ends.len())).enumerate() {
-            self.push_tail(first + index, other.tail(row), None);
+        let ends = other.tail_ends.get(rows.start..rows.end.min(other.tail_ends.len())).unwrap_or_default();
+        if let Some(&last) = ends.last() {
+            let (from, to) = (
+                rows.start.checked_sub(1).map_or(0, |before| other.tail_ends[before]),
+                self.tails.len() as u32,
+            );
+            self.tail_ends.resize(first, to);
+            self.tail_ends.extend(ends.iter().map(|end| end - from + to));
+            self.tails.extend_from_slice(&other.tails[from as usize..last as usize]);
         }
     }
 
@@ -248,9 +256,17 @@ impl Positions {
         }
     }
 
+    #[inline]
     fn push_tail(&mut self, row: usize, tail: &[u8], suffix: Option<usize>) {
-        self.tail_ends.resize(row, self.tails.len() as u32);
-        self.tails.extend_from_slice(tail);
+        if self.tail_ends.len() < row {
+            self.tail_ends.resize(row, self.tails.len() as u32);
+        }
+        // The commonest tails are spared a call.
+        match *tail {
+            [] => {}
+            [only] => self.tails.push(only),
+            _ => self.tails.extend_from_slice(tail),
+        }
         // One byte, or a marker and four: the bytes sort as the numbers do.
         match suffix {
             Some(small @ ..0xF0) => self.tails.push(small as u8),
@@ -275,6 +291,8 @@ impl Positions {
             selected.spans.push(Span { end: index as u32, ..self.spans[span] });
         }
         if !self.tails.is_empty() {
+            selected.tail_ends.reserve(rows.len());
+            selected.tails.reserve(self.tails.len() * rows.len() / self.len());
             for (index, &row) in rows.iter().enumerate() {
                 selected.push_tail(index, self.tail(row as usize), None);
             }
@@ -285,7 +303,9 @@ impl Positions {
     /// Appends a number to each row's tail.
     pub(crate) fn with_suffix(mut self, suffix: impl Fn(usize) -> usize) -> Self {
         let (spans, offsets) = (std::mem::take(&mut self.spans), std::mem::take(&mut self.offsets));
-        let mut longer = Self { spans, offsets, ..Self::default() };
+        let (tail_ends, tails) =
+            (Vec::with_capacity(offsets.len()), Vec::with_capacity(self.tails.len() + offsets.len()));
+        let mut longer = Self { spans, offsets, tail_ends, tails };
         for row in 0..longer.len() {
             longer.push_tail(row, self.tail(row), Some(suffix(row)));
         }
@@ -314,11 +334,20 @@ impl Positions {
 
     /// The rows in order of position, unless they already are.
     pub(crate) fn sorting(&self) -> Option<Vec<u32>> {
-        if self.iter().is_sorted() {
+        if self.iter().is_sorted_by(|a, b| a.0.cmp(&b.0).then_with(|| compare(a.1, b.1)).is_le()) {
             return None;
         }
-        let mut keys: Vec<_> = self.iter().zip(0..).collect();
-        keys.sort();
+        // The start of a tail mostly decides, without a look at its bytes.
+        let start_of = |tail: &[u8]| {
+            let mut start = [0; size_of::<u128>()];
+            start.iter_mut().zip(tail).for_each(|(place, byte)| *place = *byte);
+            u128::from_be_bytes(start)
+        };
+        let mut keys: Vec<_> =
+            self.iter().zip(0..).map(|((point, tail), row)| ((point, start_of(tail)), row)).collect();
+        keys.sort_by(|(a, row_a), (b, row_b)| {
+            a.cmp(b).then_with(|| compare(self.tail(*row_a as usize), self.tail(*row_b as usize)))
+        });
         Some(keys.into_iter().map(|(_, row)| row).collect())
     }
 }

@@ -24,12 +24,16 @@ impl<K: Key, T: Data> Exchange for ByKey<K, T> {
     type Batch = Vec<Stamped<T>>;
 
     fn key_groups(&self, batch: &Self::Batch, groups: &mut Vec<KeyGroup>) -> Result<()> {
-        let mut bytes = Vec::new();
-        groups.reserve(batch.len());
-        for Stamped(record, _) in batch {
+        /// Hashing bytes that were stored an instant ago would stall, so this many keys are encoded first.
+        const KEYS: usize = 64;
+        let (mut bytes, mut bounds) = (Vec::new(), [0; KEYS + 1]);
+        for records in batch.chunks(KEYS) {
             bytes.clear();
-            encode_key(&(self.0)(record), &mut bytes)?;
-            groups.push(key_group(&bytes));
+            for (Stamped(record, _), end) in records.iter().zip(&mut bounds[1..]) {
+                encode_key(&(self.0)(record), &mut bytes)?;
+                *end = bytes.len();
+            }
+            groups.extend(bounds[..=records.len()].windows(2).map(|key| key_group(&bytes[key[0]..key[1]])));
         }
         Ok(())
     }

@@ -74,3 +74,19 @@ fn one_wide_value_can_reach_more_results_than_memory_holds() {
         assert_contains(&run_under_cap(&project, "--output csv").exits(0).stdout, &["900000000"]);
     }
 }
+
+#[cfg(feature = "parquet")]
+#[test]
+fn a_parquet_sink_writes_many_wide_partitions_in_little_memory() {
+    let columns: Vec<_> = (0..60).map(|column| format!("id + {column} AS c{column}")).collect();
+    let project = Project::new(&format!(
+        "CREATE TABLE t (id BIGINT) WITH ('connector' = 'datagen', 'rows-per-second' = '1000000000',
+            'fields.id.kind' = 'sequence', 'fields.id.start' = '1', 'fields.id.end' = '600');
+         CREATE TABLE days PARTITIONED BY (d) WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'parquet')
+         AS SELECT {}, MOD(id, 200) AS d FROM t;
+         SELECT COUNT(*) AS n, SUM(c59) AS total, COUNT(DISTINCT d) AS ds FROM days;",
+        columns.join(", ")
+    ));
+    let finished = run_under_cap(&project, "--output jsonl").exits(0);
+    assert_contains(&finished.stdout, &[r#"{"n":600,"total":215700,"ds":200}"#]);
+}

@@ -22,7 +22,7 @@ impl ConnectorFactory for Blackhole {
     }
 
     fn capabilities(&self, _options: &Options, of_format: Capabilities) -> Capabilities {
-        Capabilities { takes_any_change: true, ..of_format }
+        Capabilities { takes_any_change: true, ignores_old_rows: true, ..of_format }
     }
 
     fn sink(&self, _context: TableContext<'_>) -> Result<Arc<dyn Sink>> {

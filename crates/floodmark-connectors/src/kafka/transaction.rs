@@ -220,7 +220,8 @@ impl Committer {
             // sending the marker waits for that one for ever. A failed producer is replaced here anyway.
             ("metadata.recovery.strategy", "none"),
         ];
-        let defaults = [("socket.timeout.ms", socket_timeout_ms.as_str())];
+        // A flush ends every transaction. librdkafka spins while a batch that has lingered enough waits for the one before.
+        let defaults = [("socket.timeout.ms", socket_timeout_ms.as_str()), ("linger.ms", "1000")];
         let sender = Sender::new(link, Arc::clone(&self.limits), Some(topic), &defaults, &required)?;
         let action = format!("start transactions with the id '{transactional_id}'");
         let is_started = link.retry(&*sender.producer, &action, |producer, _| {

@@ -21,6 +21,7 @@ pub(crate) fn decode_request<'a>(
     session: &SessionContext,
 ) -> DecodeRequest<'a> {
     DecodeRequest {
+        narrowed: &scan.narrowed,
         tolerated: &scan.tolerated,
         time_zone: session.time_zone,
         is_overflow_null: session.overflow == Overflow::Wrap,

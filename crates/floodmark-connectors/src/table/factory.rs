@@ -72,6 +72,8 @@ impl TableContext<'_> {
 pub struct ScanRequest<'a> {
     /// The physical and metadata columns that the job uses, as indexes into the table's, in the order of the rows.
     pub columns: Vec<usize>,
+    /// The ROWs among them of which only some fields are read, with only those. A source may give either type.
+    pub narrowed: Vec<Field>,
     /// The names of those in which a value that cannot be read is NULL.
     pub tolerated: Vec<&'a str>,
     /// Whether the scan remembers each key's row, so that a change need not hold the old one.

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, new_null_array};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, make_array, new_null_array,
+};
+use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::compute::kernels::merge::merge;
 use arrow::compute::{and_kleene, filter, is_null, not, or_kleene};
+use arrow::datatypes::ArrowNativeType;
 use floodmark_base::{Result, bail};
 
 use super::builtin::Parameter::{Any, Bool};
@@ -110,6 +113,9 @@ fn case_type(arguments: &mut [Expr]) -> Result<DataType> {
 
 /// Each branch takes its rows out of those that are left. The results are then merged from the last branch back.
 fn case(mut arguments: &[Node], input: &Input, result: &DataType) -> Result<Values> {
+    if result.to_arrow().is_primitive() && arguments[1..].iter().all(|argument| argument.is_cheap) {
+        return cheap_case(arguments, input, result);
+    }
     let (mut remaining, mut branches) = (input.clone(), Vec::new());
     let last = loop {
         let (condition, value, rest) = match arguments {
@@ -133,6 +139,43 @@ fn case(mut arguments: &[Node], input: &Input, result: &DataType) -> Result<Valu
     branches.into_iter().rev().try_fold(last, |later, (taken, values)| {
         merge(&taken, &values, &later).map(Values::per_row).map_err(arrow_error)
     })
+}
+
+/// Where no branch can fail, all are evaluated on every row, and no row has to be moved to its branch and back.
+fn cheap_case(arguments: &[Node], input: &Input, result: &DataType) -> Result<Values> {
+    let (branches, otherwise) = arguments.as_chunks();
+    let mut chosen = match otherwise {
+        [otherwise] => otherwise.evaluate(input)?.into_array(input.rows)?,
+        _ => new_null_array(&result.to_arrow(), input.rows),
+    };
+    for [condition, value] in branches.iter().rev() {
+        let taken = rows_with(condition.evaluate(input)?.into_array(input.rows)?.as_boolean(), true);
+        chosen = choose(&taken, &value.evaluate(input)?.into_array(input.rows)?, &chosen)?;
+    }
+    Ok(Values::per_row(chosen))
+}
+
+/// Arrow's `zip` for primitives, without its cost for each run of rows.
+fn choose(taken: &BooleanBuffer, then: &ArrayRef, otherwise: &ArrayRef) -> Result<ArrayRef> {
+    fn values<T: ArrowNativeType>(taken: &BooleanBuffer, then: &ArrayData, otherwise: &ArrayData) -> Buffer {
+        let (then, mut values) = (then.buffer::<T>(0), otherwise.buffer::<T>(0)[..taken.len()].to_vec());
+        taken.set_indices().for_each(|row| values[row] = then[row]);
+        Buffer::from_vec(values)
+    }
+    let choose_values = match then.data_type().primitive_width() {
+        Some(1) => values::<i8>,
+        Some(2) => values::<i16>,
+        Some(4) => values::<i32>,
+        Some(8) => values::<i64>,
+        _ => values::<i128>,
+    };
+    let valid_among = |rows: BooleanBuffer, array: &ArrayRef| {
+        array.nulls().map_or(rows.clone(), |nulls| &rows & nulls.inner())
+    };
+    let valid = &valid_among(taken.clone(), then) | &valid_among(!taken, otherwise);
+    let data = ArrayData::builder(then.data_type().clone()).len(taken.len()).nulls(Some(valid.into()));
+    let data = data.add_buffer(choose_values(taken, &then.to_data(), &otherwise.to_data()));
+    data.build().map(make_array).map_err(arrow_error)
 }
 
 fn coalesce_type(arguments: &mut [Expr]) -> Result<DataType> {

@@ -124,10 +124,36 @@ fn part_index(row: Row<'_>) -> Option<usize> {
     usize::try_from(row.int(2)).ok().filter(|_| !row.str(0).is_empty())
 }
 
+/// A part of a text whose separator is one byte. Parts are too short to repay a search for each, so it marks 16 bytes at a time.
+fn part_between(text: &str, separator: u8, index: usize) -> Option<&str> {
+    const LOW_BITS: u128 = u128::from_ne_bytes([0x7f; 16]);
+    let (mut start, mut to_pass) = (0, index);
+    for (at, chunk) in (0..).step_by(16).zip(text.as_bytes().chunks(16)) {
+        let word = chunk.try_into().unwrap_or_else(|_| {
+            let mut padded = [!separator; 16];
+            padded[..chunk.len()].copy_from_slice(chunk);
+            padded
+        });
+        let differences = u128::from_le_bytes(word) ^ u128::from_ne_bytes([separator; 16]);
+        let mut marks = !(((differences & LOW_BITS) + LOW_BITS) | differences | LOW_BITS);
+        while marks != 0 {
+            let place = at + marks.trailing_zeros() as usize / 8;
+            if to_pass == 0 {
+                return Some(&text[start..place]);
+            }
+            (start, to_pass, marks) = (place + 1, to_pass - 1, marks & (marks - 1));
+        }
+    }
+    (to_pass == 0).then(|| &text[start..])
+}
+
 fn split_index(a: Arguments<'_>) -> Result<ArrayRef> {
     let mut finder = a.compiled(1..2, |r| Finder::new(r.str(1)).into_owned());
     a.slices(|r| {
         let (mut rest, index) = (r.str(0), part_index(r)?);
+        if let [separator] = *r.str(1).as_bytes() {
+            return part_between(rest, separator, index);
+        }
         let (finder, width) = (finder.get(r), r.str(1).len());
         if width == 0 {
             return rest.split(char::is_whitespace).nth(index);
@@ -137,4 +163,21 @@ fn split_index(a: Arguments<'_>) -> Result<ArrayRef> {
         }
         Some(finder.find(rest.as_bytes()).map_or(rest, |end| &rest[..end]))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_between_bytes_is_the_one_that_splitting_gives() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..3000 {
+            let text: String = (0..random.usize(..50))
+                .filter_map(|_| random.choice(['/', '.', '0', '\0', '¯', 'a']))
+                .collect();
+            let (separator, index) = (random.choice(*b"/\0").unwrap(), random.usize(..10));
+            assert_eq!(part_between(&text, separator, index), text.split(char::from(separator)).nth(index));
+        }
+    }
 }

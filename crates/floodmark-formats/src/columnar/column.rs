@@ -2,6 +2,7 @@
 //! record leaves no trace.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -36,7 +37,9 @@ pub(crate) struct Column<'a> {
     slots: Vec<i64>,
     pub(crate) bytes: Vec<u8>,
     decimals: Vec<i128>,
-    null_rows: Vec<usize>,
+    /// The runs of rows that are NULL, in order, and how many rows they have.
+    null_runs: Vec<Range<usize>>,
+    null_count: usize,
     pub(crate) children: Vec<Column<'a>>,
     pub(crate) spec: &'a Spec,
     pub(crate) leads: Leads,
@@ -61,7 +64,8 @@ impl<'a> Column<'a> {
             slots: Vec::with_capacity(rows),
             bytes: Vec::with_capacity(if spec.kind == Kind::Text { rows * TYPICAL_TEXT_BYTES } else { 0 }),
             decimals: Vec::new(),
-            null_rows: Vec::new(),
+            null_runs: Vec::new(),
+            null_count: 0,
             children: spec.children.iter().map(|child| Self::new(child, rows, conversion)).collect(),
             spec,
             leads: Leads::new(spec.kind == Kind::Row),
@@ -102,7 +106,7 @@ impl<'a> Column<'a> {
 
     /// The rows that are not NULL.
     pub(crate) fn value_count(&self) -> usize {
-        self.len() - self.null_rows.len()
+        self.len() - self.null_count
     }
 
     /// Whether no record had a key for it.
@@ -117,14 +121,30 @@ impl<'a> Column<'a> {
 
     /// Adds the NULL of a record that has no key for it.
     pub(crate) fn push_absent(&mut self) {
-        self.null_rows.push(self.len());
-        match self.kind {
-            Kind::Decimal { .. } => self.push_decimal(0),
-            Kind::Row => {
-                self.children.iter_mut().for_each(Self::push_absent);
-                self.push(0);
+        if self.kind == Kind::Row {
+            self.children.iter_mut().for_each(Self::push_absent);
+        }
+        self.end_nulls(1, false);
+    }
+
+    /// Adds NULLs, of which some `are_written` in the input. The fields of a ROW must have theirs already.
+    #[inline]
+    pub(crate) fn end_nulls(&mut self, count: usize, are_written: bool) {
+        let rows = self.len()..self.len() + count;
+        let slot = match self.kind {
+            Kind::Decimal { .. } => {
+                self.decimals.resize(rows.end, 0);
+                0
             }
-            _ => self.end_row(),
+            Kind::Row => 0,
+            _ => self.children.first().map_or(self.bytes.len(), Self::len),
+        };
+        self.slots.resize(rows.end, slot as i64);
+        self.null_count += count;
+        self.has_written_null |= are_written;
+        match self.null_runs.last_mut() {
+            Some(last) if last.end == rows.start => last.end = rows.end,
+            _ => self.null_runs.push(rows),
         }
     }
 
@@ -186,7 +206,10 @@ impl<'a> Column<'a> {
     pub(crate) fn truncate(&mut self, rows: usize) {
         self.slots.truncate(rows);
         self.decimals.truncate(rows);
-        self.null_rows.truncate(self.null_rows.partition_point(|row| *row < rows));
+        while let Some(run) = self.null_runs.pop_if(|run| run.end > rows) {
+            self.null_count -= run.end - run.start.max(rows);
+            self.null_runs.extend((run.start < rows).then_some(run.start..rows));
+        }
         let end = self.slots.last().map_or(0, |end| *end as usize);
         match self.kind {
             Kind::Text | Kind::Bytes => self.bytes.truncate(end),
@@ -196,11 +219,13 @@ impl<'a> Column<'a> {
     }
 
     pub(crate) fn last_is_null(&self) -> bool {
-        self.null_rows.last().is_some_and(|row| row + 1 == self.len())
+        self.null_runs.last().is_some_and(|run| run.end == self.len())
     }
 
     pub(crate) fn is_null(&self, row: usize) -> bool {
-        self.null_rows.binary_search(&row).is_ok()
+        self.null_runs
+            .get(self.null_runs.partition_point(|run| run.end <= row))
+            .is_some_and(|run| run.start <= row)
     }
 
     fn start_of(&self, row: usize) -> usize {
@@ -286,10 +311,13 @@ impl<'a> Column<'a> {
     }
 
     fn nulls(&self) -> Option<NullBuffer> {
-        self.null_rows.first()?;
+        self.null_runs.first()?;
         let mut is_valid = BooleanBufferBuilder::new(self.len());
-        is_valid.append_n(self.len(), true);
-        self.null_rows.iter().for_each(|row| is_valid.set_bit(*row, false));
+        for run in &self.null_runs {
+            is_valid.append_n(run.start - is_valid.len(), true);
+            is_valid.append_n(run.len(), false);
+        }
+        is_valid.append_n(self.len() - is_valid.len(), true);
         Some(NullBuffer::new(is_valid.finish()))
     }
 

@@ -22,7 +22,7 @@ pub(crate) use spec::{Kind, Spec};
 use crate::csv::{CsvBlock, CsvRecord, columns as csv};
 use crate::debezium::{Debezium, Schemas};
 use crate::fault::{Fault, Parsed};
-use crate::json::column_block::JsonBlock;
+use crate::json::block::JsonBlock;
 use crate::json::{JsonOptions, Scanner, columns as json};
 use crate::read_format::Syntax;
 use crate::records::{RowBuilder, read_all};
@@ -228,9 +228,13 @@ pub(crate) fn read_columns<'a>(
 }
 
 impl RowBuilder for ArrowBuilder<'_> {
-    /// A block would scan a nested JSON value twice.
+    /// A block would scan a JSON collection twice, and knows no rules about what is nested.
     fn reads_blocks(&self) -> bool {
-        self.record.children.iter().all(|column| column.children.is_empty())
+        let takes_rows = matches!(self.decoder.format.syntax, Syntax::Json(_))
+            && self.decoder.debezium.is_none()
+            && !self.decoder.format.fails_on_missing_field();
+        let fits = |column: &Spec| column.children.is_empty() || (takes_rows && column.is_plain_row());
+        self.decoder.record.children.iter().all(fits)
     }
 
     #[inline(always)]

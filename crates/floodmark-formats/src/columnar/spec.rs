@@ -63,6 +63,13 @@ impl Spec {
             && self.children.iter().any(|field| !field.data_type.nullable || field.has_not_null_field())
     }
 
+    /// Whether it is a ROW with no collection in it, in which anything may be NULL.
+    pub(crate) fn is_plain_row(&self) -> bool {
+        let is_plain =
+            |field: &Self| field.is_plain_row() || (field.data_type.nullable && field.children.is_empty());
+        self.kind == Kind::Row && self.data_type.nullable && self.children.iter().all(is_plain)
+    }
+
     pub(crate) fn new(name: &str, path: &str, data_type: &DataType) -> Self {
         let integer =
             |bits: u32| Kind::Integer { min: i64::MIN >> (64 - bits), max: i64::MAX >> (64 - bits) };

@@ -6,6 +6,8 @@ use floodmark_base::Result;
 use floodmark_base::options::OptionKind::{Choice, Flag, Integer, Text};
 use floodmark_base::options::{Direction, OptionGroup, OptionSpec};
 
+use floodmark_expr::Field;
+
 use super::encode::JsonEncoder;
 use crate::values::VALUE_OPTIONS;
 use crate::{
@@ -58,7 +60,14 @@ impl FormatFactory for Json {
     }
 
     fn decoder(&self, options: FormatOptions<'_>, request: &DecodeRequest<'_>) -> Result<Decoding> {
-        ArrowDecoder::for_scan(ReadFormat::json(options.prefix, options.table)?, request)
+        let format = ReadFormat::json(options.prefix, options.table)?;
+        let narrowed = |field: &Field| {
+            request.narrowed.iter().find(|other| other.name == field.name).unwrap_or(field).clone()
+        };
+        let fields: Vec<_> = request.fields.iter().map(narrowed).collect();
+        // A missing field is noticed only if it is looked for.
+        let fields = if format.fails_on_missing_field() { request.fields } else { &fields };
+        ArrowDecoder::for_scan(format, &DecodeRequest { fields, ..*request })
     }
 
     fn encoder(&self, options: FormatOptions<'_>, request: &EncodeRequest<'_>) -> Result<Encoding> {

@@ -1,7 +1,7 @@
 //! The `json` format: its options, its syntax, and where its records begin and end.
 
 #[cfg(feature = "arrow")]
-pub(crate) mod column_block;
+pub(crate) mod block;
 #[cfg(feature = "arrow")]
 pub(crate) mod columns;
 #[cfg(feature = "arrow")]
@@ -9,12 +9,14 @@ pub(crate) mod encode;
 #[cfg(feature = "arrow")]
 pub(crate) mod factory;
 mod framing;
+mod message_lines;
 mod scanner;
 pub(crate) mod typed;
 
 use floodmark_base::Result;
 use floodmark_base::options::Options;
 pub(crate) use framing::{Framing, detect, is_one_object, read_records, whole_documents_len};
+pub(crate) use message_lines::MessageLines;
 pub(crate) use scanner::Scanner;
 
 use crate::read_format::OptionKeys;

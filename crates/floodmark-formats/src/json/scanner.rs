@@ -122,6 +122,33 @@ impl<'a, L: Lanes> Scanner<'a, L> {
         }
     }
 
+    /// Appends the sound text from `at` to `end`, whose escapes are all of one letter.
+    #[inline(always)]
+    #[cfg(feature = "arrow")]
+    pub(crate) fn unescape_letters(&self, mut at: usize, end: usize, out: &mut Vec<u8>) {
+        use crate::simd::{BLOCK_BYTES, block_marks};
+        while at < end {
+            let Some(block) = self.text[at..].first_chunk::<BLOCK_BYTES>() else {
+                let is_escape = self.text[at] == b'\\';
+                out.push(if is_escape { UNESCAPED[usize::from(self.text[at + 1])] } else { self.text[at] });
+                at += 1 + usize::from(is_escape);
+                continue;
+            };
+            // A block is copied whole, and cut after its first escape. Only the loop's end is a branch.
+            let backslashes = block_marks!(block, |window| self.lanes.mark_equal(window, b'\\'));
+            let last = (backslashes.trailing_zeros() as usize).min(end - at - 1).min(BLOCK_BYTES - 2);
+            let (is_escape, len) = (block[last] == b'\\', out.len());
+            out.extend_from_slice(block);
+            out[len + last] = std::hint::select_unpredictable(
+                is_escape,
+                UNESCAPED[usize::from(block[last + 1])],
+                block[last],
+            );
+            out.truncate(len + last + 1);
+            at += last + 1 + usize::from(is_escape);
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn skip_number(&self, start: usize) -> Parsed<usize> {
         let first_digit = start + usize::from(self.byte(start) == b'-');
@@ -222,8 +249,13 @@ impl<'a, L: Lanes> Scanner<'a, L> {
     }
 
     #[inline(always)]
+    pub(crate) fn allows_depth(&self, depth: usize) -> bool {
+        depth <= self.options.max_depth
+    }
+
+    #[inline(always)]
     pub(crate) fn check_depth(&self, at: usize, depth: usize) -> Parsed<()> {
-        if depth <= self.options.max_depth { Ok(()) } else { Err(too_deep(at, self.options)) }
+        if self.allows_depth(depth) { Ok(()) } else { Err(too_deep(at, self.options)) }
     }
 
     /// After an element or member: the position of the next one and true, or after `closer` and false.

@@ -11,6 +11,7 @@ use floodmark_base::options::{Direction, OptionGroup, OptionSpec};
 use floodmark_base::{Result, bail};
 use floodmark_expr::{Field, TimeZone};
 
+use super::writer::unwritable;
 use super::{ParquetOptions, ParquetReader, ParquetWriter};
 use crate::{
     BulkDecoder, BulkEncoder, BulkReader, BulkWriter, Columns, DecodeRequest, Decoding, EncodeRequest,
@@ -137,6 +138,14 @@ impl<W: Write + Send> BulkWriter for ParquetWriter<W> {
 
     fn size_bytes(&self) -> usize {
         Self::size_bytes(self)
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.writer.memory_size()
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.writer.flush().map_err(unwritable)
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

@@ -13,7 +13,7 @@ use super::{ParquetOptions, timestamps};
 
 /// Writes one Parquet file, which can be read only after [`ParquetWriter::finish`].
 pub struct ParquetWriter<W: Write + Send> {
-    writer: ArrowWriter<W>,
+    pub(super) writer: ArrowWriter<W>,
     schema: SchemaRef,
     options: ParquetOptions,
     zone: TimeZone,
@@ -70,6 +70,6 @@ fn stored(array: &ArrayRef, name: &str, options: &ParquetOptions, zone: TimeZone
     Ok(array)
 }
 
-fn unwritable(cause: parquet::errors::ParquetError) -> Error {
+pub(super) fn unwritable(cause: parquet::errors::ParquetError) -> Error {
     error!(Io, "cannot write Parquet: {cause}").caused_by(cause)
 }

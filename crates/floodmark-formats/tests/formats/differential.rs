@@ -4,7 +4,7 @@ use fastrand::Rng;
 use floodmark_expr::DataType;
 
 use crate::oracles::{check_csv, check_guessing, check_json};
-use crate::support::{Table, fields};
+use crate::support::{Table, encode, fields};
 
 fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {
     choices[random.usize(..choices.len())]
@@ -109,6 +109,79 @@ fn blocks_agree_with_reading_each_record_alone() {
         let alone = table.read_stream(text.as_bytes(), 1).unwrap();
         assert!(alone.rows.len() > 200);
         assert_eq!(table.read_stream(text.as_bytes(), 1 << 20).unwrap(), alone, "seed {seed}");
+    }
+}
+
+/// A record with one of two nested objects, and now and then something else in their place.
+fn nested_record(random: &mut Rng) -> String {
+    let long_string = |random: &mut Rng| {
+        let parts = [
+            "some text ",
+            "x",
+            r"\\",
+            r"\\\\",
+            r#"\""#,
+            r"\/",
+            r"\t",
+            "é",
+            "more text that is plain",
+            r"\u0041",
+        ];
+        format!("\"{}\"", (0..random.usize(..25)).map(|_| pick(random, &parts)).collect::<String>())
+    };
+    let inner = |random: &mut Rng| match random.usize(..30) {
+        0 => object(random, 2),
+        1 => pick(random, &["{}", "7", "[]", "\"s\"", "{\"in\":{},\"in\":null}", " {\"n\":1 } "]).to_owned(),
+        _ => {
+            let deep = pick(random, &["null", "{\"n\":5}", "{\"x\":[1],\"n\":null}"]);
+            format!(
+                "{{\"n\":{},\"other\":{},\"s\":{},\"in\":{deep}}}",
+                integer(random),
+                long_string(random),
+                long_string(random)
+            )
+        }
+    };
+    match random.usize(..10) {
+        0 => format!("{{\"a\":{},\"b\":null,\"x\":1}}", inner(random)),
+        1 => format!("{{\"b\":{},\"a\":{}}}", inner(random), inner(random)),
+        _ => format!("{{\"a\":null,\"b\":{},\"x\":{}}}", inner(random), integer(random)),
+    }
+}
+
+#[test]
+fn nested_rows_in_blocks_of_lines_or_messages_agree_with_reading_each_alone() {
+    let deep = DataType::row(fields([("n", DataType::INT)]));
+    let inner = DataType::row(fields([("n", DataType::BIGINT), ("s", DataType::STRING), ("in", deep)]));
+    let columns = fields([("a", inner.clone()), ("b", inner), ("x", DataType::DOUBLE)]);
+    for (seed, max_depth) in (0..12).zip(["1000", "1000", "3"].into_iter().cycle()) {
+        let mut random = Rng::with_seed(seed);
+        let mut text = (0..300).map(|_| nested_record(&mut random) + "\n").collect::<String>().into_bytes();
+        (0..3 * seed).for_each(|_| damage(&mut random, &mut text));
+        let text = String::from_utf8_lossy(&text).into_owned();
+        let table =
+            Table::new("json", &columns, &[("ignore-parse-errors", "true"), ("max-depth", max_depth)]);
+        let alone = table.read_stream(text.as_bytes(), 1).unwrap();
+        assert!(alone.rows.len() > 150);
+        assert_eq!(table.read_stream(text.as_bytes(), 1 << 20).unwrap(), alone, "seed {seed}");
+
+        let messages: Vec<_> = text.split_inclusive('\n').map(str::as_bytes).collect();
+        let read = |batch_len: usize| {
+            let (mut rows, mut bad) = (Vec::new(), Vec::new());
+            for (first, batch) in (0..).step_by(batch_len).zip(messages.chunks(batch_len)) {
+                let decoded = table.decoder.decode_messages(batch);
+                rows.extend(
+                    decoded
+                        .origins
+                        .iter()
+                        .map(|origin| first + origin)
+                        .zip(encode(&table.encoder, &decoded.batch)),
+                );
+                bad.extend(decoded.malformed.into_iter().map(|bad| (first + bad.origin, bad.message)));
+            }
+            (rows, bad)
+        };
+        assert_eq!(read(100), read(1), "seed {seed}");
     }
 }
 

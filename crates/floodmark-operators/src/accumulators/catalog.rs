@@ -9,12 +9,14 @@ use floodmark_planner::plan::{Aggregate, Column};
 use super::bounds::Bounds;
 use super::by_position::{ListedByPosition, Part, PickedByPosition};
 use super::collections::{self, Bag, Bagged, List, Listed, value_of};
+use super::cumulative::{CumulativeIntegers, CumulativeValues};
 use super::distinct::{CountIntegerSet, CountValues, Distinct};
 use super::distinct_buffers::{CountDistinctIntegers, CountDistinctValues};
 use super::extremes::{IntegerExtreme, Pick, Picked};
 use super::floats::{FloatSum, FloatVariance};
 use super::function::{Call, Function, States};
 use super::marked_list::MarkedList;
+use super::percentile::Percentile;
 use super::sums::{AppendedSum, Count, DecimalSum, IntegerSum, Total};
 use super::user::UserStates;
 use super::variance::{DecimalVariance, IntegerVariance, Spread};
@@ -68,7 +70,7 @@ pub(super) fn create(
             site.listed(usize::MAX, move |list, decoder| collections::joined(list, decoder, &separator))
         }
         "ARRAY_AGG" => {
-            site.required_arguments = 0;
+            site.required_arguments = usize::from(site.has_keyword("IGNORE NULLS"));
             site.listed(usize::MAX, collections::array)
         }
         PACKED_ROWS => site.listed(usize::MAX, |list, _| collections::packed(list)),
@@ -174,6 +176,12 @@ impl Site<'_> {
         self.required_arguments = self.arguments.len();
         match (self.usage, self.has_one_integer()) {
             _ if !distinct => self.plain(Count),
+            (Usage { retracts: false, emits_once: true, is_cumulative: true, .. }, true) => {
+                self.plain(CumulativeIntegers)
+            }
+            (Usage { retracts: false, emits_once: true, is_cumulative: true, .. }, false) => {
+                self.plain(CumulativeValues)
+            }
             (Usage { retracts: false, emits_once: true, .. }, true) => self.plain(CountDistinctIntegers),
             (Usage { retracts: false, emits_once: true, .. }, false) => self.plain(CountDistinctValues),
             (Usage { retracts: false, emits_once: false, .. }, true) => self.plain(CountIntegerSet),
@@ -258,7 +266,7 @@ impl Site<'_> {
         let types = [&DataType::DOUBLE, percentages, &DataType::BIGINT];
         let cast = self.arguments.iter().zip(types).map(|(argument, target)| argument.clone().cast(target));
         self.arguments = cast.collect::<Result<_>>()?;
-        self.bagged(collections::percentile)
+        self.maybe_distinct(Percentile { decoder: self.decoder(), has_frequency: self.arguments.len() > 2 })
     }
 
     fn as_json(&self) -> Result<Self> {

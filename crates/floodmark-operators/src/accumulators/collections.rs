@@ -63,6 +63,18 @@ impl Function for Listed {
     }
 }
 
+/// Gives by how much the value's count has changed, which is never to below zero.
+#[inline]
+pub(super) fn add_to_bag(bag: &mut Bag, value: &[u8], times: i64) -> i64 {
+    match bag.entry(SmallBytes::from_slice(value)) {
+        Entry::Occupied(entry) if entry.get() + times <= 0 => return -entry.remove(),
+        Entry::Occupied(mut entry) => *entry.get_mut() += times,
+        Entry::Vacant(entry) if times > 0 => drop(entry.insert_entry(times)),
+        Entry::Vacant(_) => return 0,
+    }
+    times
+}
+
 /// A function of a [`Bag`].
 #[derive(Clone)]
 pub(super) struct Bagged {
@@ -76,12 +88,7 @@ impl Function for Bagged {
     type Results = Vec<Value>;
 
     fn add(&self, bag: &mut Bag, value: &[u8], times: i64) {
-        match bag.entry(SmallBytes::from_slice(value)) {
-            Entry::Occupied(entry) if entry.get() + times <= 0 => drop(entry.remove()),
-            Entry::Occupied(mut entry) => *entry.get_mut() += times,
-            Entry::Vacant(entry) if times > 0 => drop(entry.insert_entry(times)),
-            Entry::Vacant(_) => {}
-        }
+        add_to_bag(bag, value, times);
     }
 
     fn merge(&self, bag: &mut Bag, later: &Bag) {
@@ -140,37 +147,4 @@ pub(super) fn lag(list: &List, decoder: &RowDecoder, offset: usize) -> Result<Va
 pub(super) fn multiset(bag: &Bag, decoder: &RowDecoder) -> Result<Value> {
     let entries = bag.iter().map(|(bytes, &count)| Ok((value_of(Some(bytes), decoder)?, Value::Int(count))));
     entries.collect::<Result<_>>().map(Value::Map)
-}
-
-/// The bag's rows are a DOUBLE, one percentage or an array of them, and perhaps a frequency.
-pub(super) fn percentile(bag: &Bag, decoder: &RowDecoder) -> Result<Value> {
-    let (mut running_counts, mut total, mut percentages) = (Vec::new(), 0i64, Value::Null);
-    for (bytes, &times) in bag {
-        let mut row = decoder.values(bytes)?;
-        let frequency = row.get(2).map_or(1, |frequency| frequency.as_int().unwrap_or(0));
-        if let (Some(value), 1..) = (row[0].as_float(), frequency) {
-            total = total.saturating_add(frequency.saturating_mul(times));
-            running_counts.push((value, total));
-            percentages = row.swap_remove(1);
-        }
-    }
-    let at_rank = |rank: f64| {
-        let index = running_counts.partition_point(|&(_, count)| count as f64 <= rank);
-        running_counts[index.min(running_counts.len() - 1)].0
-    };
-    let one = |percentage: &Value| match percentage.as_float() {
-        Some(share) if (0.0..=1.0).contains(&share) => {
-            let rank = share * (total - 1) as f64;
-            let (below, above) = (at_rank(rank.floor()), at_rank(rank.ceil()));
-            let between = (rank.ceil() - rank) * below + (rank - rank.floor()) * above;
-            Ok(Value::Float(if below == above { below } else { between }))
-        }
-        Some(share) => bail!(Data, "the percentage of PERCENTILE is {share}, but it must be from 0 to 1"),
-        None => Ok(Value::Null),
-    };
-    match percentages.as_list() {
-        Some([]) => Ok(Value::Null),
-        Some(many) => many.iter().map(one).collect::<Result<_>>().map(Value::List),
-        None => one(&percentages),
-    }
 }

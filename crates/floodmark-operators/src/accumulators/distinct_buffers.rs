@@ -60,6 +60,10 @@ impl IntegerBuffer {
     /// Fewer values are not worth a pass.
     const LEAST_TO_TIDY: usize = 256;
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = i64> {
+        self.0.iter().copied()
+    }
+
     fn drop_repeats(&mut self) {
         thread_local! {
             static SEEN: RefCell<IntegerSet> = RefCell::default();
@@ -137,7 +141,7 @@ pub(super) struct ValueBuffer {
     len: usize,
 }
 
-fn bufferd_values(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn buffered_values(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let len = u32::from_le_bytes(*rest.first_chunk()?) as usize;
         rest.split_off(..size_of::<u32>() + len)
@@ -145,10 +149,14 @@ fn bufferd_values(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 impl ValueBuffer {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        buffered_values(&self.bytes).map(|value| &value[size_of::<u32>()..])
+    }
+
     fn drop_repeats(&mut self) {
         let (mut seen, mut kept) =
             (HashSet::with_capacity(self.len), Vec::with_capacity(self.bytes.capacity()));
-        for value in bufferd_values(&self.bytes) {
+        for value in buffered_values(&self.bytes) {
             if seen.insert(value) {
                 kept.extend_from_slice(value);
             }
@@ -179,7 +187,7 @@ impl Serialize for ValueBuffer {
 impl<'de> Deserialize<'de> for ValueBuffer {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = <&[u8]>::deserialize(deserializer)?;
-        Ok(Self { bytes: bytes.to_vec(), len: bufferd_values(bytes).count() })
+        Ok(Self { bytes: bytes.to_vec(), len: buffered_values(bytes).count() })
     }
 }
 

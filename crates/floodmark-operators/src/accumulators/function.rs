@@ -171,6 +171,20 @@ fn prefetch_state<State>(states: &[State], slot: usize) {
     }
 }
 
+/// The steps without those of rows that do not count. Which those are cannot be predicted, so it takes no branch.
+fn steps_that_count(steps: &[Step], counted: &NullBuffer) -> Vec<Step> {
+    let (mut kept, mut len) = (steps.to_vec(), 0);
+    for &step in steps {
+        kept[len] = step;
+        len += match step {
+            Step::Add { row, .. } | Step::Retract { row, .. } => usize::from(counted.is_valid(row as usize)),
+            _ => 1,
+        };
+    }
+    kept.truncate(len);
+    kept
+}
+
 /// A function with a state for each slot.
 pub(super) struct States<F: Function> {
     function: F,
@@ -220,7 +234,8 @@ impl<F: Function> Accumulator for States<F> {
 
     fn run(&mut self, input: Option<&Rows>, steps: &[Step], failures: &mut Vec<Failure>) -> Result<ArrayRef> {
         let (values, counted) = self.values(input)?;
-        let counts = |row: u32| counted.as_ref().is_none_or(|counted| counted.is_valid(row as usize));
+        let counted_steps = counted.map(|counted| steps_that_count(steps, &counted));
+        let steps = counted_steps.as_deref().unwrap_or(steps);
         let (mut results, mut emitted) = (F::Results::default(), 0);
         for (index, &step) in steps.iter().enumerate() {
             if let Some(soon) = steps.get(index + 2 * LOOKAHEAD) {
@@ -228,18 +243,17 @@ impl<F: Function> Accumulator for States<F> {
             }
             if F::PREFETCHES
                 && let Some(&Step::Add { slot, row }) = steps.get(index + LOOKAHEAD)
-                && let Some(state) = self.states.get(slot as usize).filter(|_| counts(row))
+                && let Some(state) = self.states.get(slot as usize)
             {
                 F::prefetch(state, values.get(row as usize));
             }
             match step {
-                Step::Add { row, slot } if counts(row) => {
+                Step::Add { row, slot } => {
                     self.change(slot, |function, state| function.add(state, values.get(row as usize), 1));
                 }
-                Step::Retract { row, slot } if counts(row) => {
+                Step::Retract { row, slot } => {
                     self.change(slot, |function, state| function.add(state, values.get(row as usize), -1));
                 }
-                Step::Add { .. } | Step::Retract { .. } => {}
                 Step::Merge { from, into } => {
                     if from.max(into) as usize >= self.states.len() {
                         self.grow(from.max(into) as usize);

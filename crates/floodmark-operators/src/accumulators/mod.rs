@@ -8,6 +8,7 @@ mod bounds;
 mod by_position;
 mod catalog;
 mod collections;
+mod cumulative;
 mod distinct;
 mod distinct_buffers;
 mod exact;
@@ -17,6 +18,7 @@ mod function;
 mod integer_set;
 mod json;
 mod marked_list;
+mod percentile;
 mod stored;
 mod sums;
 mod user;
@@ -77,13 +79,15 @@ pub(crate) struct Usage {
     pub(crate) retracts: bool,
     /// A slot emits about once, not after each few rows.
     pub(crate) emits_once: bool,
+    /// Whether a slot that emits once is stored as such, but emits again after more rows, as in CUMULATE.
+    pub(crate) is_cumulative: bool,
     /// Whether its lists of DISTINCT values have [the stored form](marked_list) of a window table function.
     pub(crate) has_marked_lists: bool,
 }
 
 impl Usage {
     pub(crate) fn new(retracts: bool, emits_once: bool) -> Self {
-        Self { retracts, emits_once, has_marked_lists: false }
+        Self { retracts, emits_once, is_cumulative: false, has_marked_lists: false }
     }
 
     /// What the name of a state must say about it.

@@ -1,12 +1,15 @@
 //! Projections, filters and the copies that grouping sets need.
 
+mod repeats;
+
 use arrow::array::{ArrayRef, Int64Array, new_null_array};
 use arrow::compute::concat;
-use floodmark_base::{AnyBatch, Result};
+use floodmark_base::{AnyBatch, Error, Result};
 use floodmark_expr::{DataType, Evaluator, Expr, Rows, SessionContext, arrow_error};
 use floodmark_runtime::{Lineage, Transform, TransformOutput, TransformSpec};
 use floodmark_time::MIN_WATERMARK;
 
+use self::repeats::{place, take_out};
 use crate::common::failing;
 use crate::common::failing::{Site, Sorted};
 use crate::common::transform::cloned;
@@ -53,6 +56,14 @@ impl Projection {
         };
         rows.with_columns(self.0.iter().map(column).collect::<Result<_>>()?)
     }
+
+    /// The rows with its columns after their own.
+    fn append_to(&self, rows: Rows) -> Result<Rows> {
+        if self.0.is_empty() {
+            return Ok(rows);
+        }
+        rows.with_columns([rows.columns(), self.apply(&rows)?.columns()].concat())
+    }
 }
 
 /// Halves a batch that fails, down to the rows that cause it.
@@ -74,8 +85,12 @@ fn evaluate_or_null(evaluator: &Evaluator, rows: &Rows) -> Result<ArrayRef> {
 struct Calc {
     /// The types of the CURRENT_WATERMARK calls, which become columns after those of the input.
     watermark_types: Vec<DataType>,
-    /// The filter, and the columns that are still needed after it.
-    filter: Option<(Evaluator, Vec<usize>)>,
+    /// The calls that the filter has and that come again, which become columns after those.
+    repeated_in_filter: Projection,
+    /// The filter, and the columns and fields that are still needed after it.
+    filter: Option<(Evaluator, Projection)>,
+    /// The calls that come more than once in the projections, which become further columns.
+    repeated: Projection,
     projections: Vec<Projection>,
     /// `None` if a row that fails ends the job.
     site: Option<Site>,
@@ -109,24 +124,38 @@ pub fn holding_spec(
     };
     let mut projections: Vec<Vec<_>> =
         projections.iter().map(|all| all.iter().map(&mut resolve).collect()).collect();
-    let filter = filter.map(resolve).map(|condition| {
-        let mut needed: Vec<_> = projections.iter().flatten().flat_map(Expr::columns).collect();
-        needed.sort_unstable();
-        needed.dedup();
+    let mut filter = filter.map(resolve);
+    let mut width = input_width + watermark_types.len();
+    let is_filtered = filter.is_some();
+    let mut all: Vec<_> = filter.iter_mut().chain(projections.iter_mut().flatten()).collect();
+    let repeated_in_filter = take_out(&mut all, usize::from(is_filtered), width);
+    let filter = filter.map(|condition| {
+        let mut needed = Vec::new();
         for expr in projections.iter_mut().flatten() {
-            *expr = expr.remap_columns(|index| needed.partition_point(|&other| other < index));
+            *expr = expr.replace(&mut |part| is_stored(part).then(|| place(&mut needed, 0, part)));
         }
-        Evaluator::new(&condition, session).map(|evaluator| (evaluator, needed))
+        width = needed.len();
+        Ok::<_, Error>((Evaluator::new(&condition, session)?, Projection::new(&needed, session)?))
     });
+    let mut all: Vec<_> = projections.iter_mut().flatten().collect();
+    let count = all.len();
+    let repeated = take_out(&mut all, count, width);
     let reads_watermarks = !watermark_types.is_empty();
     let calc = Calc {
         watermark_types,
+        repeated_in_filter: Projection::new(&repeated_in_filter, session)?,
         filter: filter.transpose()?,
+        repeated: Projection::new(&repeated, session)?,
         projections: projections.iter().map(|all| Projection::new(all, session)).collect::<Result<_>>()?,
         site,
     };
     let spec = cloned(calc);
     Ok(if reads_watermarks { spec.reading_watermarks() } else { spec })
+}
+
+/// Whether it is a column or a field of one, which costs nothing to take, and spares filtering the rest of the ROW.
+fn is_stored(expr: &Expr) -> bool {
+    expr.as_column().is_some() || expr.as_field().is_some_and(|(row, _)| is_stored(row))
 }
 
 impl Calc {
@@ -147,15 +176,16 @@ type Computed = (Vec<Rows>, Option<Vec<u32>>);
 
 impl Calc {
     fn compute(&self, rows: &Rows) -> Result<Computed> {
-        let (mut rows, mut kept) = (rows.clone(), None);
+        let (mut rows, mut kept) = (self.repeated_in_filter.append_to(rows.clone())?, None);
         if let Some((condition, needed)) = &self.filter {
             let keep = condition.matches(rows.batch())?;
-            rows = rows.with_columns(rows.select(needed))?;
+            rows = needed.apply(&rows)?;
             if keep.true_count() < rows.len() {
                 rows = rows.filter(&keep)?;
                 kept = Some(keep.values().set_indices_u32().collect());
             }
         }
+        let rows = self.repeated.append_to(rows)?;
         let results = self.projections.iter().map(|projection| projection.apply(&rows));
         Ok((results.collect::<Result<_>>()?, kept))
     }

@@ -29,7 +29,7 @@ use crate::common::exchange::RowsExchange;
 pub const PORT: usize = 3;
 
 /// Functions that give a value for any arguments.
-const NEVER_FAIL: [&str; 23] = [
+const NEVER_FAIL: [&str; 25] = [
     "=",
     "<>",
     "<",
@@ -51,12 +51,19 @@ const NEVER_FAIL: [&str; 23] = [
     "IS NOT NULL",
     "IS TRUE",
     "IS NOT TRUE",
+    "IS FALSE",
+    "IS NOT FALSE",
     "IS DISTINCT FROM",
     "IS NOT DISTINCT FROM",
 ];
 
 fn can_fail(expr: &Expr) -> bool {
-    expr.any(&mut |part| part.as_call().is_some_and(|(name, _)| !NEVER_FAIL.contains(&name)))
+    expr.any(&mut |part| match part.as_call() {
+        Some(("CAST", [from])) if from.data_type.is_integer() && part.data_type.is_integer() => {
+            from.data_type.exact_range().end() > part.data_type.exact_range().end()
+        }
+        call => call.is_some_and(|(name, _)| !NEVER_FAIL.contains(&name)),
+    })
 }
 
 /// Whether an error is about a row's values, so that another row may do better.

@@ -4,6 +4,7 @@ pub mod dropped;
 pub(crate) mod encoding;
 pub mod exchange;
 pub mod failing;
+pub(crate) mod pacing;
 pub(crate) mod pieces;
 pub mod positions;
 pub(crate) mod state_names;

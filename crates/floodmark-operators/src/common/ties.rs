@@ -14,8 +14,7 @@ pub fn leaves_position_order(plan: &Plan) -> bool {
     let inputs_do = || plan.node.inputs().into_iter().any(|input| leaves_position_order(input));
     match &plan.node {
         Node::Join(join) if join.strategy == JoinStrategy::Regular => {
-            let can_lose_partners = join.left.is_updating() || join.right.is_updating();
-            join.kind == JoinKind::Semi || (join.kind != JoinKind::Inner && can_lose_partners) || inputs_do()
+            join.kind != JoinKind::Inner || inputs_do()
         }
         Node::Rank(rank) if plan.is_updating() => rank.input.is_updating() || rank.range.0 > 1 || inputs_do(),
         Node::Calc { .. } | Node::Expand { .. } | Node::Unnest { .. } | Node::Union { .. } => inputs_do(),

@@ -2,6 +2,7 @@
 //!
 //! In batch mode there are no changes: each group is emitted when the input ends.
 
+mod gathered;
 mod positions;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use floodmark_runtime::{Event, Input, Operator, OperatorSpec, Output, PassOn};
 use floodmark_state::keyed::{KeyTable, Lifetimes};
 use floodmark_state::{KeyGroup, StateWriter, codec, group_of};
 use floodmark_time::{EpochMillis, MAX_WATERMARK};
+use gathered::Gathered;
 use positions::GroupPositions;
 
 use crate::Environment;
@@ -46,10 +48,12 @@ pub struct Described {
     pub holds_back_rows: bool,
 }
 
-/// Rows of an input that `is_live` come out of turn.
+/// Rows of an input that `is_live` come out of turn. If the results `meet_many_rows` in a join, each change of a group joins
+/// them all again.
 pub fn describe(
     query: &Query<'_>,
     is_live: bool,
+    meet_many_rows: bool,
     demand: Demand,
     environment: &Environment,
 ) -> Result<Described> {
@@ -74,6 +78,7 @@ pub fn describe(
     let site = Site::new(&state_name, Vec::new());
     let repeats_unchanged = environment.repeats_unchanged_results;
     let is_distinct = aggregates.is_empty();
+    let is_costly = !at_end && !is_distinct && (meet_many_rows || aggregates.iter().any(lists_values));
     let spec = OperatorSpec::new(state_name, move |context| {
         Ok(Box::new(GroupAggregate {
             keys: own_keys.clone(),
@@ -81,6 +86,7 @@ pub fn describe(
             takes_positions,
             by_position,
             groups: KeyTable::default(),
+            gathered: is_costly.then(|| Gathered::new(is_live)),
             positions: demand.exists().then(|| GroupPositions::new(is_distinct, usage.retracts)),
             site: site.clone(),
             at_end,
@@ -98,6 +104,14 @@ pub fn describe(
         needs_positions: by_position,
         holds_back_rows: !at_end && aggregates.iter().any(can_fail),
     })
+}
+
+/// Whether its result is as large as its group.
+fn lists_values(aggregate: &Aggregate) -> bool {
+    matches!(
+        aggregate.function.as_str(),
+        "LISTAGG" | "ARRAY_AGG" | "COLLECT" | "JSON_ARRAYAGG" | "JSON_OBJECTAGG"
+    )
 }
 
 /// Whether some rows give it no result, as when their sum overflows.
@@ -126,6 +140,17 @@ struct Change {
     last_row: usize,
 }
 
+/// What the changes of a batch are put down to.
+#[derive(Clone, Copy)]
+enum Cause {
+    /// Each group's last row.
+    OwnRows,
+    /// The row that has ended a wait.
+    Row(usize),
+    EndOfInput,
+    Clock,
+}
+
 /// The work for one batch.
 #[derive(Default)]
 struct BatchPlan {
@@ -143,6 +168,8 @@ struct GroupAggregate {
     takes_positions: bool,
     by_position: bool,
     groups: KeyTable<Group>,
+    /// Set if a change costs as much as its group has rows.
+    gathered: Option<Gathered>,
     /// Kept only if a later operator needs them.
     positions: Option<GroupPositions>,
     site: Site,
@@ -215,9 +242,36 @@ impl GroupAggregate {
         (Some(plan.results - 1), position)
     }
 
-    fn aggregate(&mut self, rows: &Rows, input: &Input<'_>, output: &mut Output) -> Result<()> {
-        let reads_positions = self.by_position || self.positions.is_some();
-        let positions = reads_positions.then(|| of_input(rows, 0, input.watermark, output)).flatten();
+    /// Aggregates the rows that have come, unless they had better wait for more.
+    fn admit(&mut self, input: &mut Input<'_>, is_end: bool, output: &mut Output) -> Result<()> {
+        let arrived = input.take::<Rows>(0)?.filter(|rows| !rows.is_empty()).map(|rows| {
+            let reads_positions = self.by_position || self.positions.is_some();
+            let positions = reads_positions.then(|| of_input(&rows, 0, input.watermark, output)).flatten();
+            (rows, positions)
+        });
+        let (len, mut cause, mut due) =
+            (arrived.as_ref().map_or(0, |(rows, _)| rows.len()), Cause::OwnRows, arrived);
+        if let Some(gathered) = &mut self.gathered {
+            let is_due = gathered.pacing.admit(len, input.now) || is_end || gathered.is_full();
+            if !is_due || !gathered.is_empty() {
+                due.into_iter().for_each(|(rows, positions)| gathered.add(rows, positions));
+                due = if is_due { gathered.take()? } else { None };
+                cause = len
+                    .checked_sub(1)
+                    .map_or(if is_end { Cause::EndOfInput } else { Cause::Clock }, Cause::Row);
+            }
+        }
+        due.map_or(Ok(()), |(rows, positions)| self.aggregate(&rows, positions, cause, input.now, output))
+    }
+
+    fn aggregate(
+        &mut self,
+        rows: &Rows,
+        positions: Option<EncodedRows>,
+        cause: Cause,
+        now: EpochMillis,
+        output: &mut Output,
+    ) -> Result<()> {
         let BatchPlan { steps, changes, results: result_count } = self.plan_batch(rows, positions.as_ref());
         let mut arguments = rows.columns().to_vec();
         if self.takes_positions {
@@ -232,9 +286,12 @@ impl GroupAggregate {
         } else {
             let (results, failures) = self.accumulators.run_holding(Some(&arguments), &steps)?;
             let results = Rows::new(results, result_count as usize)?;
-            self.emit_changes(rows, &changes, &results, &failures, output)?;
+            self.emit_changes(rows, &changes, &results, &failures, cause, output)?;
         }
-        changes.iter().for_each(|change| self.settle(change.slot, input.now));
+        if let Some(gathered) = &mut self.gathered {
+            gathered.pacing.finish(changes.iter().map(|change| self.groups[change.slot].rows as usize).sum());
+        }
+        changes.iter().for_each(|change| self.settle(change.slot, now));
         Ok(())
     }
 
@@ -245,6 +302,7 @@ impl GroupAggregate {
         changes: &[Change],
         results: &Rows,
         failures: &[Failure],
+        cause: Cause,
         output: &mut Output,
     ) -> Result<()> {
         let encoded = encode(results.columns(), results.len());
@@ -268,7 +326,14 @@ impl GroupAggregate {
                 picks.push(result);
                 kinds.push(kind);
                 sources.push(change.last_row as u32);
-                output.caused_by_row(0, 0, change.last_row);
+                match cause {
+                    Cause::OwnRows => output.caused_by_row(0, 0, change.last_row),
+                    Cause::Row(row) => output.caused_by_row(0, 0, row),
+                    Cause::EndOfInput => {
+                        output.caused_by_timer(0, MAX_WATERMARK, i64::MIN, self.groups.key(change.slot))
+                    }
+                    Cause::Clock => output.caused_by_clock(0),
+                }
             };
             match (before, after) {
                 (None, None) => {}
@@ -350,17 +415,22 @@ impl Operator for GroupAggregate {
         pass_on: PassOn<'_>,
     ) -> Result<()> {
         self.expire(input.now)?;
-        if let Some(rows) = input.take::<Rows>(0)? {
-            self.aggregate(&rows, &input, output)?;
-        }
-        if self.at_end && input.events.contains(&Event::Watermark(MAX_WATERMARK)) {
+        let is_end =
+            input.watermark == MAX_WATERMARK || input.events.contains(&Event::Watermark(MAX_WATERMARK));
+        self.admit(&mut input, is_end, output)?;
+        if self.at_end && is_end && input.watermark < MAX_WATERMARK {
             self.finish(output, pass_on)?;
         }
         Ok(())
     }
 
     fn next_processing_timer(&self) -> Option<EpochMillis> {
-        self.lifetimes.next()
+        let due_at = self.gathered.as_ref().and_then(|gathered| gathered.pacing.due_at());
+        self.lifetimes.next().into_iter().chain(due_at).min()
+    }
+
+    fn before_barrier(&mut self) -> bool {
+        self.gathered.as_mut().and_then(|gathered| gathered.pacing.hasten()).is_some()
     }
 
     fn snapshot(&mut self, writer: &mut StateWriter) -> Result<()> {
@@ -390,6 +460,9 @@ impl Operator for GroupAggregate {
 
     fn state_bytes(&self) -> usize {
         let positions = self.positions.as_ref().map_or(0, GroupPositions::size_bytes);
-        self.groups.size_bytes() + self.accumulators.size_bytes(self.groups.len()) + positions
+        self.groups.size_bytes()
+            + self.accumulators.size_bytes(self.groups.len())
+            + positions
+            + self.gathered.as_ref().map_or(0, |gathered| gathered.size_bytes)
     }
 }

@@ -55,13 +55,13 @@ impl Retention {
         }
         self.timers.iter_mut().for_each(|timers| *timers = Timers::default());
         self.last_expiry = EpochMillis::MIN;
-        log.compact(|entry, _, id| {
-            let expiry = self.expiry(entry.position);
+        log.compact(|time, _, id| {
+            let expiry = self.expiry(time);
             // A row with a timer has been removed if it is due.
             let stays = expiry > watermark || self.timers.is_some();
             if stays {
                 self.last_expiry = self.last_expiry.max(expiry);
-                self.set_timer(id, entry.position);
+                self.set_timer(id, time);
             }
             stays
         });
@@ -101,8 +101,7 @@ impl IntervalJoin {
         log.find(row.key(), time.saturating_sub(other_reach_ms)..=latest, usize::MAX, &mut self.partners);
         self.partners.retain(|&id| {
             let position = detach(log.row(id)).0;
-            let partner =
-                (context.watermark_at(position), log.entry(id).position.saturating_add(other_reach_ms));
+            let partner = (context.watermark_at(position), log.position(id).saturating_add(other_reach_ms));
             let is_partner_first = (position, other(side)) < (row.position(), side);
             let [(first_watermark, first_latest), (second_watermark, _)] = if is_partner_first {
                 [partner, (watermark, latest)]
@@ -163,6 +162,11 @@ impl RowOperator for IntervalJoin {
         matcher.flush_if_full(context)
     }
 
+    #[inline]
+    fn prefetch(&self, row: Arrival<'_>) {
+        self.matcher.logs.iter().for_each(|log| log.prefetch(row.key()));
+    }
+
     fn on_timers(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         while let Some(time) = self.next_timer().filter(|&time| time <= context.watermark) {
             for side in [LEFT, RIGHT] {
@@ -201,11 +205,11 @@ impl State for IntervalJoin {
     }
 
     fn snapshot(&self, writer: &mut StateWriter) -> Result<()> {
-        self.matcher.snapshot(writer, |_| None)
+        self.matcher.snapshot(writer)
     }
 
     fn restore(&mut self, bytes: &[u8], _now: EpochMillis) -> Result<()> {
-        self.matcher.restore(bytes, |(side, id), time, _| self.retention[side].set_timer(id, time))
+        self.matcher.restore(bytes, |(side, id), time| self.retention[side].set_timer(id, time))
     }
 
     fn size_bytes(&self, _row_bytes: usize) -> usize {

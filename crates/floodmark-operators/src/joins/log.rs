@@ -9,31 +9,51 @@ use std::hash::{BuildHasher, Hasher};
 use std::ops::RangeInclusive;
 
 use floodmark_base::{Result, bail};
-use floodmark_state::keyed::KeyTable;
+use floodmark_state::keyed::{KeyTable, is_same};
 use foldhash::fast::RandomState;
+
+use super::chunks::{Chunks, Place};
 
 /// A row's place in its log. It changes when the log is compacted.
 pub(super) type RowId = u32;
 
 const NO_ROW: RowId = RowId::MAX;
-const CHUNK_BYTES: usize = 256 << 10;
 const MIN_BUCKETS: usize = 64;
+/// On average. With fewer buckets, the search for many an absent key would walk the rows of a hot one.
+const MAX_ROWS_PER_BUCKET: usize = 4;
 /// A search that passes over more rows than this gives its key a sorted index.
 const MAX_WASTED_STEPS: usize = 48;
+/// No key has this hash.
+const GONE: u32 = 0;
 
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
-    /// What a key's rows are searched by: a time, or a hash of the row.
-    pub(super) position: i64,
-    /// How many rows it is joined with.
-    pub(super) matches: u32,
+struct Entry {
+    /// That of its key, or [`GONE`].
     hash: u32,
     /// The row before it in its bucket.
     previous: RowId,
-    chunk: u32,
-    /// Where in the chunk its key begins, its row begins, and its row ends.
-    bounds: [u32; 3],
-    is_kept: bool,
+    place: Place,
+}
+
+/// A number for each row, which takes no memory while all are zero.
+#[derive(Default)]
+struct Numbers<T>(Vec<T>);
+
+impl<T: Copy + Default + PartialEq> Numbers<T> {
+    #[inline]
+    fn get(&self, id: RowId) -> T {
+        self.0.get(id as usize).copied().unwrap_or_default()
+    }
+
+    #[inline]
+    fn set(&mut self, id: RowId, number: T) {
+        if let Some(known) = self.0.get_mut(id as usize) {
+            *known = number;
+        } else if number != T::default() {
+            self.0.resize(id as usize, T::default());
+            self.0.push(number);
+        }
+    }
 }
 
 /// The rows of a key whose chain has grown long.
@@ -46,27 +66,22 @@ struct HotKey {
 
 pub(super) struct RowLog {
     entries: Vec<Entry>,
-    chunks: Vec<Vec<u8>>,
-    /// The newest row of each bucket. Their number is a power of two.
+    positions: Numbers<i64>,
+    matches: Numbers<u32>,
+    chunks: Chunks,
+    /// The newest row of each bucket. Their number is a power of two, and at most half are in use.
     buckets: Vec<RowId>,
+    used_buckets: usize,
     hot_keys: KeyTable<HotKey>,
     hasher: RandomState,
     kept: usize,
-    chunk_bytes: usize,
 }
 
 impl Default for RowLog {
     fn default() -> Self {
-        let (entries, chunks, hot_keys, hasher) = Default::default();
-        Self {
-            entries,
-            chunks,
-            buckets: vec![NO_ROW; MIN_BUCKETS],
-            hot_keys,
-            hasher,
-            kept: 0,
-            chunk_bytes: 0,
-        }
+        let (entries, positions, matches, chunks, hot_keys, hasher) = Default::default();
+        let buckets = vec![NO_ROW; MIN_BUCKETS];
+        Self { entries, positions, matches, chunks, buckets, used_buckets: 0, hot_keys, hasher, kept: 0 }
     }
 }
 
@@ -75,7 +90,7 @@ impl RowLog {
     fn hash(&self, key: &[u8]) -> u32 {
         let mut hasher = self.hasher.build_hasher();
         hasher.write(key);
-        hasher.finish() as u32
+        (hasher.finish() as u32).max(GONE + 1)
     }
 
     /// The number of rows, with those that are gone.
@@ -83,49 +98,66 @@ impl RowLog {
         self.entries.len()
     }
 
+    /// What a key's rows are searched by: a time, or a hash of the row.
     #[inline]
-    pub(super) fn entry(&self, id: RowId) -> &Entry {
-        &self.entries[id as usize]
+    pub(super) fn position(&self, id: RowId) -> i64 {
+        self.positions.get(id)
+    }
+
+    /// How many rows it is joined with.
+    #[inline]
+    pub(super) fn matches(&self, id: RowId) -> u32 {
+        self.matches.get(id)
     }
 
     #[inline]
     pub(super) fn set_matches(&mut self, id: RowId, matches: u32) {
-        self.entries[id as usize].matches = matches;
+        self.matches.set(id, matches);
     }
 
     #[inline]
     pub(super) fn key(&self, id: RowId) -> &[u8] {
-        let Entry { chunk, bounds: [start, end, _], .. } = *self.entry(id);
-        &self.chunks[chunk as usize][start as usize..end as usize]
+        self.chunks.get(self.entries[id as usize].place).0
     }
 
     #[inline]
     pub(super) fn row(&self, id: RowId) -> &[u8] {
-        let Entry { chunk, bounds: [_, start, end], .. } = *self.entry(id);
-        &self.chunks[chunk as usize][start as usize..end as usize]
+        let (_, len, onward) = self.chunks.get(self.entries[id as usize].place);
+        &onward[..len]
+    }
+
+    /// The row and whatever follows it, so that a reader can load a whole word near its end.
+    #[inline]
+    pub(super) fn row_onward(&self, id: RowId) -> &[u8] {
+        self.chunks.get(self.entries[id as usize].place).2
     }
 
     /// The rows that are not gone.
-    pub(super) fn kept(&self) -> impl Iterator<Item = (RowId, &Entry)> {
-        (0..).zip(&self.entries).filter(|(_, entry)| entry.is_kept)
+    pub(super) fn kept(&self) -> impl Iterator<Item = RowId> {
+        (0..).zip(&self.entries).filter(|(_, entry)| entry.hash != GONE).map(|(id, _)| id)
     }
 
     /// Adds a row that no search finds, and that lasts until the next compaction.
     #[inline]
     pub(super) fn lend(&mut self, row: &[u8]) -> RowId {
-        self.append(&[], row)
+        self.entries.push(Entry { hash: GONE, previous: NO_ROW, place: self.chunks.push(&[], row) });
+        self.entries.len() as RowId - 1
     }
 
     /// Adds a row to those of its key.
     #[inline]
     pub(super) fn keep(&mut self, key: &[u8], row: &[u8], position: i64) -> Result<RowId> {
-        if self.entries.len() >= self.buckets.len() {
-            self.grow()?;
+        if self.entries.len() > NO_ROW as usize / 2 {
+            bail!(Limit, "one side of a join holds over 2,000,000,000 rows on one worker; add workers");
         }
-        let (id, hash) = (self.append(key, row), self.hash(key));
-        let entry = &mut self.entries[id as usize];
-        (entry.position, entry.hash, entry.is_kept) = (position, hash, true);
-        link(entry, id, &mut self.buckets);
+        if (2 * self.used_buckets).max(self.kept / MAX_ROWS_PER_BUCKET) >= self.buckets.len() {
+            self.relink(2 * self.buckets.len());
+        }
+        let id = self.entries.len() as RowId;
+        let mut entry = Entry { hash: self.hash(key), previous: NO_ROW, place: self.chunks.push(key, row) };
+        self.used_buckets += link(&mut entry, id, &mut self.buckets);
+        self.entries.push(entry);
+        self.positions.set(id, position);
         self.kept += 1;
         Ok(id)
     }
@@ -133,43 +165,20 @@ impl RowLog {
     /// The row is gone, though it can be read until the next compaction.
     #[inline]
     pub(super) fn remove(&mut self, id: RowId) {
-        self.kept -= usize::from(std::mem::take(&mut self.entries[id as usize].is_kept));
+        self.kept -= usize::from(std::mem::replace(&mut self.entries[id as usize].hash, GONE) != GONE);
     }
 
+    /// Starts to fetch the bucket of a key that will soon be kept or looked for.
     #[inline]
-    fn append(&mut self, key: &[u8], row: &[u8]) -> RowId {
-        let (chunk, bytes) = room(&mut self.chunks, key.len() + row.len());
-        let start = bytes.len();
-        bytes.extend_from_slice(key);
-        bytes.extend_from_slice(row);
-        let bounds = [start, start + key.len(), bytes.len()].map(|bound| bound as u32);
-        self.chunk_bytes += key.len() + row.len();
-        self.entries.push(Entry {
-            position: 0,
-            matches: 0,
-            hash: 0,
-            previous: NO_ROW,
-            chunk,
-            bounds,
-            is_kept: false,
-        });
-        self.entries.len() as RowId - 1
+    pub(super) fn prefetch(&self, key: &[u8]) {
+        prefetch_index::prefetch_index(&self.buckets, self.hash(key) as usize & (self.buckets.len() - 1));
     }
 
     #[cold]
-    fn grow(&mut self) -> Result<()> {
-        if self.entries.len() > NO_ROW as usize / 2 {
-            bail!(Limit, "one side of a join holds over 2,000,000,000 rows on one worker; add workers");
-        }
-        self.relink();
-        Ok(())
-    }
-
-    /// Makes the buckets anew, for at least twice the rows.
-    fn relink(&mut self) {
-        self.buckets = vec![NO_ROW; (2 * self.entries.len()).next_power_of_two().max(MIN_BUCKETS)];
-        let kept = (0..).zip(&mut self.entries).filter(|(_, entry)| entry.is_kept);
-        kept.for_each(|(id, entry)| link(entry, id, &mut self.buckets));
+    fn relink(&mut self, least_buckets: usize) {
+        self.buckets = vec![NO_ROW; least_buckets.next_power_of_two().max(MIN_BUCKETS)];
+        let kept = (0..).zip(&mut self.entries).filter(|(_, entry)| entry.hash != GONE);
+        self.used_buckets = kept.map(|(id, entry)| link(entry, id, &mut self.buckets)).sum();
     }
 
     /// Appends to `found` at most `limit` rows of a key within `positions`, in order of arrival.
@@ -185,11 +194,10 @@ impl RowLog {
         let newest = self.buckets[hash as usize & (self.buckets.len() - 1)];
         let (mut id, mut wasted) = (newest, 0);
         while id != NO_ROW && found.len() - start < limit {
-            let entry = self.entry(id);
+            let entry = self.entries[id as usize];
             if entry.hash == hash
-                && entry.is_kept
-                && positions.contains(&entry.position)
-                && self.key(id) == key
+                && positions.contains(&self.position(id))
+                && is_same(self.chunks.get(entry.place).0, key)
             {
                 found.push(id);
             } else if wasted < MAX_WASTED_STEPS {
@@ -213,20 +221,21 @@ impl RowLog {
         limit: usize,
         found: &mut Vec<RowId>,
     ) {
-        let slot = self.hot_keys.slot(key);
+        let (slot, hash) = (self.hot_keys.slot(key), self.hash(key));
         let HotKey { mut rows, indexed_until } = std::mem::take(&mut self.hot_keys[slot]);
         let mut id = newest;
         while id != NO_ROW && id >= indexed_until {
-            if self.entry(id).is_kept && self.key(id) == key {
-                rows.insert((self.entry(id).position, id));
+            let entry = self.entries[id as usize];
+            if entry.hash == hash && is_same(self.chunks.get(entry.place).0, key) {
+                rows.insert((self.position(id), id));
             }
-            id = self.entry(id).previous;
+            id = entry.previous;
         }
         if !positions.is_empty() {
             let mut gone = Vec::new();
             let within = rows.range((*positions.start(), 0)..=(*positions.end(), NO_ROW)).rev();
             let kept = within.filter(|&&place| {
-                let is_kept = self.entry(place.1).is_kept;
+                let is_kept = self.entries[place.1 as usize].hash != GONE;
                 gone.extend((!is_kept).then_some(place));
                 is_kept
             });
@@ -243,51 +252,48 @@ impl RowLog {
         self.entries.len() > 2 * self.kept
     }
 
-    /// Frees the rows that are gone, and those that `stays` turns down. It gets each one's old and new id.
-    pub(super) fn compact(&mut self, mut stays: impl FnMut(&Entry, RowId, RowId) -> bool) {
-        let mut old_chunks = std::mem::take(&mut self.chunks);
-        let (mut len, mut freed_chunks) = (0, 0);
-        for index in 0..self.entries.len() {
-            let entry = self.entries[index];
-            if !entry.is_kept || !stays(&entry, index as RowId, len as RowId) {
+    /// Frees the rows that are gone, and those that `stays` turns down. It gets each one's position, and old and new id.
+    pub(super) fn compact(&mut self, mut stays: impl FnMut(i64, RowId, RowId) -> bool) {
+        let (mut old_chunks, mut len) = (std::mem::take(&mut self.chunks), 0);
+        for id in 0..self.entries.len() as RowId {
+            let (entry, position) = (self.entries[id as usize], self.position(id));
+            if entry.hash == GONE || !stays(position, id, len) {
                 continue;
             }
-            old_chunks[std::mem::replace(&mut freed_chunks, entry.chunk as usize)..entry.chunk as usize]
-                .fill(Vec::new());
-            let [start, _, end] = entry.bounds;
-            let (chunk, bytes) = room(&mut self.chunks, (end - start) as usize);
-            let bounds = entry.bounds.map(|bound| bound - start + bytes.len() as u32);
-            bytes.extend_from_slice(&old_chunks[entry.chunk as usize][start as usize..end as usize]);
-            self.entries[len] = Entry { chunk, bounds, ..entry };
+            old_chunks.free_before(entry.place);
+            let (key, row_len, onward) = old_chunks.get(entry.place);
+            self.entries[len as usize] = Entry { place: self.chunks.push(key, &onward[..row_len]), ..entry };
+            self.positions.set(len, position);
+            self.matches.set(len, self.matches(id));
             len += 1;
         }
-        self.entries.truncate(len);
-        self.entries.shrink_to(8 * len + MIN_BUCKETS);
-        self.chunk_bytes = self.chunks.iter().map(Vec::len).sum();
+        self.kept = len as usize;
+        cut(&mut self.entries, self.kept);
+        cut(&mut self.positions.0, self.kept);
+        cut(&mut self.matches.0, self.kept);
         self.hot_keys = KeyTable::default();
-        self.kept = len;
-        self.relink();
+        self.relink(self.buckets.len().min(8 * self.kept));
     }
 
     pub(super) fn size_bytes(&self) -> usize {
-        self.chunk_bytes + size_of_val(&*self.entries) + size_of_val(&self.buckets[MIN_BUCKETS..])
+        let numbers = size_of_val(&*self.positions.0) + size_of_val(&*self.matches.0);
+        self.chunks.size_bytes()
+            + size_of_val(&*self.entries)
+            + numbers
+            + size_of_val(&self.buckets[MIN_BUCKETS..])
     }
 }
 
+fn cut<T>(items: &mut Vec<T>, len: usize) {
+    items.truncate(len);
+    items.shrink_to(8 * len + MIN_BUCKETS);
+}
+
+/// Gives 1 if the bucket was empty.
 #[inline]
-fn link(entry: &mut Entry, id: RowId, buckets: &mut [RowId]) {
+fn link(entry: &mut Entry, id: RowId, buckets: &mut [RowId]) -> usize {
     entry.previous = std::mem::replace(&mut buckets[entry.hash as usize & (buckets.len() - 1)], id);
-}
-
-/// The number of the chunk that takes the next `len` bytes, and the chunk.
-#[inline]
-fn room(chunks: &mut Vec<Vec<u8>>, len: usize) -> (u32, &mut Vec<u8>) {
-    if chunks.last().is_none_or(|last| last.len() + len > CHUNK_BYTES) {
-        // The first one grows as needed, so that a small join stays small.
-        chunks.push(Vec::with_capacity(if chunks.is_empty() { 0 } else { CHUNK_BYTES }));
-    }
-    let last = chunks.len() - 1;
-    (last as u32, &mut chunks[last])
+    usize::from(entry.previous == NO_ROW)
 }
 
 #[cfg(test)]
@@ -301,14 +307,14 @@ mod tests {
         let (mut log, mut model) = (RowLog::default(), Vec::<(RowId, [u8; 1], i64, Vec<u8>)>::new());
         for step in 1..=3000 {
             let (key, position) = ([if random.bool() { 0 } else { random.u8(..) }], random.i64(0..100));
-            let row = vec![random.u8(..); random.usize(..600)];
+            let row = vec![if random.bool() { key[0] } else { random.u8(..) }; random.usize(..2500)];
             log.lend(&row);
             model.push((log.keep(&key, &row, position).unwrap(), key, position, row));
             if random.u8(..3) == 0 {
                 log.remove(model.remove(random.usize(..model.len())).0);
             }
             if step % 700 == 0 {
-                log.compact(|entry, _, _| entry.position >= 10);
+                log.compact(|position, _, _| position >= 10);
                 model.retain(|row| row.2 >= 10);
                 (0..).zip(&mut model).for_each(|(id, row)| row.0 = id);
             }
@@ -317,6 +323,6 @@ mod tests {
             let expected = model.iter().filter(|row| row.1 == key && positions.contains(&row.2));
             assert!(found.iter().map(|&id| (id, log.row(id))).eq(expected.map(|row| (row.0, &row.3[..]))));
         }
-        assert!(!log.hot_keys.is_empty() && log.chunks.len() > 1);
+        assert!(!log.hot_keys.is_empty() && log.entries.iter().any(|entry| entry.place.chunk > 0));
     }
 }

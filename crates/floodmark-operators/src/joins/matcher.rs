@@ -6,7 +6,7 @@
 use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
 use floodmark_base::Result;
-use floodmark_expr::{RowKind, Rows};
+use floodmark_expr::{Expr, RowKind, Rows};
 use floodmark_planner::plan::{Join, JoinKind, JoinStrategy};
 use floodmark_state::codec::write_record;
 use floodmark_state::{StateWriter, codec};
@@ -14,13 +14,14 @@ use floodmark_time::EpochMillis;
 use serde::{Deserialize, Serialize};
 
 use super::log::{RowId, RowLog};
+use super::packing::Packing;
+use super::pairs::{PADDING, Pairs};
 use super::{LEFT, RIGHT, compile_condition, other};
 use crate::Environment;
-use crate::common::encoding::{EncodedRows, RowDecoder};
 use crate::common::failing::{Condition, Verdicts};
-use crate::common::pieces::{BATCH_ROWS, PIECE_BYTES};
+use crate::common::pieces::{BATCH_ROWS, Piece};
 use crate::common::positions::{attach, detach};
-use crate::row_operator::{Arrival, CallContext, Cause, Results, split_record};
+use crate::row_operator::{Arrival, CallContext, Cause, split_record};
 
 /// A side, and a row in its log.
 pub(super) type Row = (usize, RowId);
@@ -35,47 +36,77 @@ enum Action {
 
 /// A kept row in a snapshot.
 #[derive(Serialize, Deserialize)]
-struct Record<'a> {
-    is_right: bool,
-    key: &'a [u8],
-    bytes: &'a [u8],
-    position: i64,
-    matches: u32,
-    touched_at: Option<EpochMillis>,
+pub(super) struct Record<'a> {
+    pub(super) is_right: bool,
+    pub(super) key: &'a [u8],
+    pub(super) bytes: &'a [u8],
+    pub(super) position: i64,
+    pub(super) matches: u32,
+    pub(super) touched_at: Option<EpochMillis>,
+}
+
+impl<'a> Record<'a> {
+    pub(super) fn of(
+        log: &RowLog,
+        (side, id): Row,
+        key: &'a [u8],
+        bytes: &'a [u8],
+        touched_at: Option<EpochMillis>,
+    ) -> Self {
+        Self {
+            is_right: side == RIGHT,
+            key,
+            bytes,
+            position: log.position(id),
+            matches: log.matches(id),
+            touched_at,
+        }
+    }
+
+    /// All of a key group's, by side.
+    pub(super) fn read_all(mut bytes: &'a [u8]) -> Result<[Vec<Self>; 2]> {
+        let mut records = [Vec::new(), Vec::new()];
+        while !bytes.is_empty() {
+            let record: Self = codec::read(&mut bytes)?;
+            records[usize::from(record.is_right)].push(record);
+        }
+        Ok(records)
+    }
+
+    pub(super) fn write(&self, writer: &mut StateWriter) -> Result<()> {
+        write_record(writer, self.key, self)
+    }
 }
 
 pub(super) struct Matcher {
     kind: JoinKind,
     /// Whether a row's lone result is emitted at once and corrected later, rather than when it settles.
     corrects: bool,
-    /// An inner join has none here, since it only has to filter its results.
-    condition: Option<Condition>,
-    pair_decoder: RowDecoder,
-    /// What stands for each side in the other's lone results.
-    padding: [Vec<u8>; 2],
+    /// With the columns that it reads, counting on from the left ones to the right ones.
+    condition: Option<(Condition, Vec<usize>)>,
+    left_width: usize,
+    pub(super) packings: [Packing; 2],
     /// They may be compacted only right after a `flush`.
     pub(super) logs: [RowLog; 2],
     actions: Vec<Action>,
     partners: Vec<RowId>,
-    results: Results,
+    results: Pairs,
 }
 
 impl Matcher {
+    /// A matcher of rows that are kept as they were encoded.
     pub(super) fn new(join: &Join, environment: &Environment) -> Result<Self> {
-        let mut condition = compile_condition(join, &environment.functions.session)?;
-        let (left, right) = (&join.left.columns[..], &join.right.columns[..]);
-        let emitted_right = if matches!(join.kind, JoinKind::Semi | JoinKind::Anti) { &[] } else { right };
-        let filter = condition.take_if(|_| join.kind == JoinKind::Inner);
+        let condition = compile_condition(join, &environment.functions.session)?;
         Ok(Self {
             kind: join.kind,
             corrects: join.strategy == JoinStrategy::Regular,
-            condition,
-            pair_decoder: RowDecoder::of(left.iter().chain(right)),
-            padding: [left, emitted_right].map(|columns| RowDecoder::of(columns).null_row()),
+            condition: condition.zip(join.condition.as_ref().map(Expr::columns)),
+            left_width: join.left.columns.len(),
+            packings: [&join.left, &join.right].map(|input| Packing::none(&input.columns)),
             logs: Default::default(),
             actions: Vec::new(),
             partners: Vec::new(),
-            results: Results::new(&[left, emitted_right].concat()).filtered(filter),
+            results: Pairs::new(join.kind.has_right_columns()),
         })
     }
 
@@ -125,46 +156,37 @@ impl Matcher {
     /// A row that is not kept meets these rows and no others.
     #[inline]
     pub(super) fn pass(&mut self, row: Arrival<'_>, partners: &[RowId]) {
-        let lent = self.lend(row.input(), &attach(row.position(), row.bytes()));
+        self.pass_as(row, row.bytes(), partners);
+    }
+
+    /// The same for a row that is packed as `bytes`.
+    #[inline]
+    pub(super) fn pass_as(&mut self, row: Arrival<'_>, bytes: &[u8], partners: &[RowId]) {
+        let lent = self.lend(row.input(), &attach(row.position(), bytes));
         self.meet(lent, partners, row.kind(), row.cause());
         self.settle(lent, row.kind(), row.cause());
     }
 
     pub(super) fn size_bytes(&self) -> usize {
-        self.logs.iter().map(RowLog::size_bytes).sum()
+        self.logs.iter().map(RowLog::size_bytes).chain(self.packings.iter().map(Packing::size_bytes)).sum()
     }
 
-    pub(super) fn snapshot(
-        &self,
-        writer: &mut StateWriter,
-        touched_at: impl Fn(Row) -> Option<EpochMillis>,
-    ) -> Result<()> {
-        for (side, log) in self.logs.iter().enumerate() {
-            for (id, entry) in log.kept() {
-                let (key, bytes, touched_at) = (log.key(id), log.row(id), touched_at((side, id)));
-                let (position, matches) = (entry.position, entry.matches);
-                write_record(
-                    writer,
-                    key,
-                    &Record { is_right: side == RIGHT, key, bytes, position, matches, touched_at },
-                )?;
-            }
-        }
-        Ok(())
+    /// For rows that are not packed, and have no time to live.
+    pub(super) fn snapshot(&self, writer: &mut StateWriter) -> Result<()> {
+        self.logs.iter().enumerate().try_for_each(|(side, log)| {
+            log.kept()
+                .try_for_each(|id| Record::of(log, (side, id), log.key(id), log.row(id), None).write(writer))
+        })
     }
 
-    /// `restored` hears of each row, with its position and the time that `snapshot` was given for it.
-    pub(super) fn restore(
-        &mut self,
-        mut bytes: &[u8],
-        mut restored: impl FnMut(Row, i64, Option<EpochMillis>),
-    ) -> Result<()> {
+    /// `restored` hears of each row, with its position.
+    pub(super) fn restore(&mut self, mut bytes: &[u8], mut restored: impl FnMut(Row, i64)) -> Result<()> {
         while !bytes.is_empty() {
             let record: Record<'_> = codec::read(&mut bytes)?;
             let side = if record.is_right { RIGHT } else { LEFT };
             let id = self.logs[side].keep(record.key, record.bytes, record.position)?;
             self.logs[side].set_matches(id, record.matches);
-            restored((side, id), record.position, record.touched_at);
+            restored((side, id), record.position);
         }
         Ok(())
     }
@@ -176,7 +198,12 @@ impl Matcher {
 
     pub(super) fn flush(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         self.play_back(context)?;
-        self.results.flush(context)
+        self.results.flush(&self.logs, &self.packings, context)
+    }
+
+    #[inline]
+    fn emit_if_full(&mut self, context: &mut CallContext<'_>) -> Result<()> {
+        if self.results.is_full() { self.results.flush(&self.logs, &self.packings, context) } else { Ok(()) }
     }
 
     /// For a join that only lends rows: flushes, and frees them all.
@@ -188,7 +215,12 @@ impl Matcher {
 
     fn play_back(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         context.promise_order();
-        let verdicts = self.condition.as_ref().map(|condition| self.judge(condition, context)).transpose()?;
+        self.results.growth_bytes = self.packings.iter().map(Packing::growth_bytes).sum();
+        let verdicts = self
+            .condition
+            .as_ref()
+            .map(|(condition, read)| self.judge(condition, read, context))
+            .transpose()?;
         let mut start = 0;
         for index in 0..self.actions.len() {
             match self.actions[index] {
@@ -198,7 +230,7 @@ impl Matcher {
                         if verdicts.as_ref().is_none_or(|verdicts| verdicts.value(pair)) {
                             matches += 1;
                             self.join(row, self.partners[pair], kind, cause);
-                            self.results.flush_if_full(context)?;
+                            self.emit_if_full(context)?;
                         }
                     }
                     if self.kind != JoinKind::Inner {
@@ -210,36 +242,45 @@ impl Matcher {
                 }
                 Action::Settle { row, kind, cause } => self.emit_if_lone(row, kind, cause),
             }
-            self.results.flush_if_full(context)?;
+            self.emit_if_full(context)?;
         }
         self.actions.clear();
         self.partners.clear();
         Ok(())
     }
 
-    /// Whether each pair that has met passes the condition.
-    fn judge(&self, condition: &Condition, context: &mut CallContext<'_>) -> Result<BooleanBuffer> {
-        let (mut verdicts, mut pairs) =
-            (BooleanBufferBuilder::new(self.partners.len()), EncodedRows::default());
-        let (mut index, mut kinds) = (0, Vec::new());
+    /// Whether each pair that has met passes the condition, which needs the columns `read`.
+    fn judge(
+        &self,
+        condition: &Condition,
+        read: &[usize],
+        context: &mut CallContext<'_>,
+    ) -> Result<BooleanBuffer> {
+        let (mut verdicts, mut piece) = (BooleanBufferBuilder::new(self.partners.len()), Piece::default());
+        let (mut index, mut kinds, mut rests) = (0, Vec::new(), [Vec::new(), Vec::new()]);
         for action in &self.actions {
             let Action::Meet { row, end, kind, .. } = *action else { continue };
             while index < end {
-                let [left, right] = in_order(&self.logs, row, self.partners[index])
-                    .map(|kept| split_record(detach(kept).1).1);
-                pairs.push_with(|bytes| [left, right].iter().for_each(|part| bytes.extend_from_slice(part)));
+                let mut bytes = self.results.growth_bytes;
+                for (side, id) in in_order(row, self.partners[index]).into_iter().enumerate() {
+                    bytes += self.logs[side].row(id).len();
+                    rests[side].push(split_record(detach(self.logs[side].row_onward(id)).1).1);
+                }
+                piece.add(bytes);
                 kinds.push(kind);
                 index += 1;
-                if pairs.len() == BATCH_ROWS
-                    || pairs.size_bytes() >= PIECE_BYTES
-                    || index == self.partners.len()
-                {
-                    let rows = Rows::new(self.pair_decoder.decode(pairs.iter())?, pairs.len())?;
-                    let Verdicts { matches, failing } =
-                        condition.judge(&rows.with_kinds(std::mem::take(&mut kinds)))?;
+                if piece.end_if_full() || index == self.partners.len() {
+                    let is_read = |column: usize| read.binary_search(&column).is_ok();
+                    let mut columns = self.packings[LEFT].unpack(&mut rests[LEFT], is_read)?;
+                    columns.extend(
+                        self.packings[RIGHT]
+                            .unpack(&mut rests[RIGHT], |column| is_read(self.left_width + column))?,
+                    );
+                    let rows = Rows::new(columns, kinds.len())?.with_kinds(std::mem::take(&mut kinds));
+                    let Verdicts { matches, failing } = condition.judge(&rows)?;
                     failing.into_iter().for_each(|(notes, _)| context.hold_back(notes));
                     verdicts.append_buffer(matches.values());
-                    pairs.clear();
+                    rests.iter_mut().for_each(Vec::clear);
                 }
             }
         }
@@ -262,7 +303,7 @@ impl Matcher {
             return self.emit_pair(row, partner, kind, cause);
         }
         let side = other(row.0);
-        let before = self.logs[side].entry(partner).matches;
+        let before = self.logs[side].matches(partner);
         let after = if kind.is_addition() { before.saturating_add(1) } else { before.saturating_sub(1) };
         let corrects = self.corrects && (before == 0) != (after == 0);
         if corrects {
@@ -279,30 +320,19 @@ impl Matcher {
 
     #[inline]
     fn emit_pair(&mut self, row: Row, partner: RowId, kind: RowKind, cause: Cause) {
-        let [(left_position, left), (right_position, right)] = in_order(&self.logs, row, partner).map(detach);
-        let later_first = if left_position < right_position {
-            [right_position, left_position]
-        } else {
-            [left_position, right_position]
-        };
-        self.results.push_at(kind, [left, right], later_first, cause);
+        self.results.push(kind, in_order(row, partner), &self.logs, cause);
     }
 
     /// A semi join emits the rows that have a match, and the others those that have none.
     fn emit_if_lone(&mut self, (side, id): Row, kind: RowKind, cause: Cause) {
-        let log = &self.logs[side];
-        if self.has_lone_results(side) && (log.entry(id).matches > 0) == (self.kind == JoinKind::Semi) {
-            let mut parts = [&self.padding[LEFT][..], &self.padding[RIGHT][..]];
-            let (position, row) = detach(log.row(id));
-            parts[side] = row;
-            self.results.push_at(kind, parts, [position, &[]], cause);
+        if self.has_lone_results(side) && (self.logs[side].matches(id) > 0) == (self.kind == JoinKind::Semi) {
+            self.results.push(kind, in_order((side, id), PADDING), &self.logs, cause);
         }
     }
 }
 
-/// The bytes of a row and its partner, the left one first.
+/// A row and its partner, the left one first.
 #[inline]
-fn in_order(logs: &[RowLog; 2], (side, id): Row, partner: RowId) -> [&[u8]; 2] {
-    let [left, right] = if side == LEFT { [id, partner] } else { [partner, id] };
-    [logs[LEFT].row(left), logs[RIGHT].row(right)]
+fn in_order((side, id): Row, partner: RowId) -> [RowId; 2] {
+    if side == LEFT { [id, partner] } else { [partner, id] }
 }

@@ -1,9 +1,14 @@
 //! Joins. Each strategy decides which rows meet, and the [`matcher`] turns meetings into results.
 
+mod chunks;
+mod dictionary;
 mod interval;
 mod log;
 pub mod lookup;
 mod matcher;
+mod not_in;
+mod packing;
+mod pairs;
 mod regular;
 mod temporal;
 mod window;
@@ -29,6 +34,16 @@ pub fn blueprint(join: &Join, is_live: bool, environment: &Environment) -> Resul
     let [left, right] = [&join.left_keys, &join.right_keys]
         .map(|keys| Reading { strict_keys: strict_keys(join, keys), ..Reading::by_keys(keys) });
     let blueprint = match join.strategy {
+        JoinStrategy::Regular
+            if let Some(operands) = not_in::operands(join, &environment.functions.session) =>
+        {
+            let readings = [left.comparing(&operands[LEFT]), right.comparing(&operands[RIGHT])];
+            let create = move |join: &Join, environment: &Environment| {
+                Ok(not_in::NotInJoin::new(join, operands.clone(), environment))
+            };
+            assemble("Join", join, environment, readings, create)
+                .map(|blueprint| blueprint.needing(Need::Nothing))
+        }
         JoinStrategy::Regular => {
             assemble("Join", join, environment, [left, right], regular::RegularJoin::new)
                 .map(|blueprint| blueprint.needing(Need::Nothing))

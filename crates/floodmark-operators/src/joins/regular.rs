@@ -1,16 +1,20 @@
 //! The join in which any two rows with the same key meet, however far apart they arrive.
 
 use floodmark_base::Result;
+use floodmark_expr::Rows;
 use floodmark_planner::plan::Join;
 use floodmark_state::StateWriter;
-use floodmark_state::keyed::{Lifetimes, State};
+use floodmark_state::keyed::{Lifetimes, State, is_same};
 use floodmark_time::EpochMillis;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::log::RowId;
-use super::matcher::Matcher;
+use super::log::{RowId, RowLog};
+use super::matcher::{Matcher, Record};
+use super::packing::{PackedRows, Packing};
 use super::{LEFT, RIGHT, other};
 use crate::Environment;
+use crate::common::encoding::{RowDecoder, encode};
+use crate::common::pieces::Piece;
 use crate::common::positions::{attach, detach};
 use crate::row_operator::{Arrival, CallContext, RowOperator, keeps_state};
 
@@ -19,36 +23,30 @@ pub(super) struct RegularJoin {
     lifetimes: [Lifetimes; 2],
     /// A side that retracts keeps its rows by their hash, to find them again among those of a hot key.
     retracts: [bool; 2],
+    /// The batches of this call, as they are kept.
+    packed: [PackedRows; 2],
+    /// For the rows of a snapshot.
+    decoders: [RowDecoder; 2],
     found: Vec<RowId>,
 }
 
 impl RegularJoin {
     pub(super) fn new(join: &Join, environment: &Environment) -> Result<Self> {
-        Ok(Self {
-            matcher: Matcher::new(join, environment)?,
-            lifetimes: join.ttl_hints_ms.map(|hint_ms| Lifetimes::new(environment.hinted_ttl_ms(hint_ms))),
-            retracts: [&join.left, &join.right].map(|input| input.is_updating()),
-            found: Vec::new(),
-        })
+        let (inputs, mut matcher) = ([&join.left, &join.right], Matcher::new(join, environment)?);
+        let lifetimes = join.ttl_hints_ms.map(|hint_ms| Lifetimes::new(environment.hinted_ttl_ms(hint_ms)));
+        let retracts = inputs.map(|input| input.is_updating());
+        matcher.packings = [LEFT, RIGHT]
+            .map(|side| Packing::new(&inputs[side].columns, retracts[side] || lifetimes[side].is_enabled()));
+        let decoders = inputs.map(|input| RowDecoder::of(&input.columns));
+        Ok(Self { matcher, lifetimes, retracts, packed: Default::default(), decoders, found: Vec::new() })
     }
 
-    /// Up to `limit` of a key's rows on one side, or only those with one hash.
+    /// Up to `limit` of a key's rows on one side.
     #[inline]
-    fn find(&mut self, side: usize, key: &[u8], hash: Option<i64>, limit: usize) -> &[RowId] {
+    fn find(&mut self, side: usize, key: &[u8], limit: usize) -> &[RowId] {
         self.found.clear();
-        let positions = hash.map_or(i64::MIN..=i64::MAX, |hash| hash..=hash);
-        self.matcher.logs[side].find(key, positions, limit, &mut self.found);
+        self.matcher.logs[side].find(key, i64::MIN..=i64::MAX, limit, &mut self.found);
         &self.found
-    }
-
-    /// Among equal rows, the one at the retraction's position, or else the last to have come.
-    #[inline]
-    fn find_retracted(&mut self, row: Arrival<'_>, hash: i64) -> Option<RowId> {
-        let limit = if row.position().is_empty() { 1 } else { usize::MAX };
-        self.find(row.input(), row.key(), Some(hash), limit);
-        let log = &self.matcher.logs[row.input()];
-        let own = self.found.iter().find(|&&id| detach(log.row(id)).0 == row.position());
-        own.or(self.found.last()).copied()
     }
 
     /// `id` is among the kept rows.
@@ -57,10 +55,10 @@ impl RegularJoin {
         let limit = match (self.matcher.needs_one_partner(), row.input()) {
             (true, LEFT) => 1,
             // Only a key's first right row to come, or last to go, changes anything.
-            (true, _) if self.find(RIGHT, row.key(), None, 2).len() > 1 => 0,
+            (true, _) if self.find(RIGHT, row.key(), 2).len() > 1 => 0,
             _ => usize::MAX,
         };
-        self.find(other(row.input()), row.key(), None, limit);
+        self.find(other(row.input()), row.key(), limit);
         self.matcher.meet((row.input(), id), &self.found, row.kind(), row.cause());
     }
 }
@@ -68,17 +66,23 @@ impl RegularJoin {
 impl RowOperator for RegularJoin {
     keeps_state!(Self);
 
+    fn on_batch(&mut self, side: usize, rows: &Rows) {
+        self.matcher.packings[side].pack(rows, &mut self.packed[side]);
+    }
+
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
-        let side = row.input();
+        let (side, packed) = (row.input(), self.packed[row.input()].get(row.index()));
         let hash = if self.retracts[side] { xxh3_64(row.bytes()).cast_signed() } else { 0 };
         if !row.is_joinable() {
-            self.matcher.pass(row, &[]);
+            self.matcher.pass_as(row, packed, &[]);
         } else if row.kind().is_addition() {
-            let id = self.matcher.logs[side].keep(row.key(), &attach(row.position(), row.bytes()), hash)?;
+            let id = self.matcher.logs[side].keep(row.key(), &attach(row.position(), packed), hash)?;
             self.lifetimes[side].touch(id, context.now);
             self.meet(id, row);
-        } else if let Some(id) = self.find_retracted(row, hash) {
+        } else if let Some(id) =
+            find_retracted(&mut self.matcher.logs[side], row.key(), row, hash, &mut self.found)
+        {
             self.meet(id, row);
             self.matcher.logs[side].remove(id);
             self.lifetimes[side].forget(id);
@@ -86,19 +90,46 @@ impl RowOperator for RegularJoin {
         self.matcher.flush_if_full(context)
     }
 
+    #[inline]
+    fn prefetch(&self, row: Arrival<'_>) {
+        self.matcher.logs.iter().for_each(|log| log.prefetch(row.key()));
+    }
+
     fn flush(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         self.matcher.flush(context)?;
-        for (log, lifetimes) in self.matcher.logs.iter_mut().zip(&mut self.lifetimes) {
-            if log.is_sparse() {
-                let before = std::mem::replace(lifetimes, lifetimes.fresh());
-                log.compact(|_, old, new| {
-                    before.touched_at(old).into_iter().for_each(|time| lifetimes.touch(new, time));
-                    true
-                });
-            }
-        }
+        self.matcher
+            .logs
+            .iter_mut()
+            .zip(&mut self.lifetimes)
+            .for_each(|(log, lifetimes)| reclaim(log, lifetimes));
         Ok(())
     }
+}
+
+/// Compacts a log if that pays.
+pub(super) fn reclaim(log: &mut RowLog, lifetimes: &mut Lifetimes) {
+    if log.is_sparse() {
+        let before = std::mem::replace(lifetimes, lifetimes.fresh());
+        log.compact(|_, old, new| {
+            before.touched_at(old).into_iter().for_each(|time| lifetimes.touch(new, time));
+            true
+        });
+    }
+}
+
+/// Among the equal rows of a key, which have this hash: the one at the retraction's position, or else the last to have come.
+#[inline]
+pub(super) fn find_retracted(
+    log: &mut RowLog,
+    key: &[u8],
+    row: Arrival<'_>,
+    hash: i64,
+    found: &mut Vec<RowId>,
+) -> Option<RowId> {
+    found.clear();
+    log.find(key, hash..=hash, if row.position().is_empty() { 1 } else { usize::MAX }, found);
+    let own = found.iter().find(|&&id| is_same(detach(log.row(id)).0, row.position()));
+    own.or(found.last()).copied()
 }
 
 impl State for RegularJoin {
@@ -113,13 +144,50 @@ impl State for RegularJoin {
     }
 
     fn snapshot(&self, writer: &mut StateWriter) -> Result<()> {
-        self.matcher.snapshot(writer, |(side, id)| self.lifetimes[side].touched_at(id))
+        for (side, (log, packing)) in self.matcher.logs.iter().zip(&self.matcher.packings).enumerate() {
+            let (mut kept, growth_bytes) = (log.kept().peekable(), packing.growth_bytes());
+            while kept.peek().is_some() {
+                let (mut piece, mut ids) = (Piece::default(), Vec::new());
+                while let Some(id) = kept.next_if(|_| !piece.end_if_full()) {
+                    piece.add(log.row(id).len() + growth_bytes);
+                    ids.push(id);
+                }
+                let mut rests: Vec<_> = ids.iter().map(|id| detach(log.row_onward(*id)).1).collect();
+                for (id, row) in
+                    ids.iter().copied().zip(encode(&packing.unpack(&mut rests, |_| true)?, ids.len()).iter())
+                {
+                    let bytes = attach(detach(log.row(id)).0, row);
+                    Record::of(log, (side, id), log.key(id), &bytes, self.lifetimes[side].touched_at(id))
+                        .write(writer)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn restore(&mut self, bytes: &[u8], now: EpochMillis) -> Result<()> {
-        self.matcher.restore(bytes, |(side, id), _, touched_at| {
-            self.lifetimes[side].touch(id, touched_at.unwrap_or(now))
-        })
+        for (side, records) in Record::read_all(bytes)?.into_iter().enumerate() {
+            let mut piece = Piece::default();
+            let ends_piece = |record: &Record<'_>| {
+                piece.add(record.bytes.len());
+                piece.end_if_full()
+            };
+            for records in records.split_inclusive(ends_piece) {
+                let columns =
+                    self.decoders[side].decode(records.iter().map(|record| detach(record.bytes).1))?;
+                self.on_batch(side, &Rows::new(columns, records.len())?);
+                for (index, record) in records.iter().enumerate() {
+                    let (log, bytes) = (
+                        &mut self.matcher.logs[side],
+                        attach(detach(record.bytes).0, self.packed[side].get(index)),
+                    );
+                    let id = log.keep(record.key, &bytes, record.position)?;
+                    log.set_matches(id, record.matches);
+                    self.lifetimes[side].touch(id, record.touched_at.unwrap_or(now));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn size_bytes(&self, _row_bytes: usize) -> usize {

@@ -53,6 +53,11 @@ impl RowOperator for WindowJoin {
         self.matcher.flush_if_full(context)
     }
 
+    #[inline]
+    fn prefetch(&self, row: Arrival<'_>) {
+        self.state.prefetch(row.key());
+    }
+
     fn on_timers(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         let matcher = &mut self.matcher;
         let limit = if matcher.needs_one_partner() { 1 } else { usize::MAX };

@@ -238,6 +238,11 @@ impl RowOperator for TimedOver {
         Ok(())
     }
 
+    #[inline]
+    fn prefetch(&self, row: Arrival<'_>) {
+        self.state.prefetch(row.key());
+    }
+
     fn on_timers(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         let work = &mut self.work;
         self.state.fire(context.watermark, |state, slot, time, timers| {

@@ -10,10 +10,17 @@ use crate::row_operator::Blueprint;
 use crate::{Environment, accumulators};
 
 /// `columns` are those of the results.
-pub fn blueprint(over: &Over, columns: &[Column], environment: &Environment) -> Result<Blueprint> {
+pub fn blueprint(
+    over: &Over,
+    columns: &[Column],
+    is_live: bool,
+    environment: &Environment,
+) -> Result<Blueprint> {
     match &over.order {
         OverOrder::Time { column } => by_time::blueprint(over, *column, environment),
-        OverOrder::Sorted { keys, at_end } => sorted::blueprint(over, keys, *at_end, columns, environment),
+        OverOrder::Sorted { keys, at_end } => {
+            sorted::blueprint(over, keys, *at_end, columns, is_live, environment)
+        }
     }
 }
 

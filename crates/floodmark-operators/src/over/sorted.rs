@@ -1,6 +1,6 @@
 //! OVER in any other order than time. A row can come anywhere in it, and change the results after it.
 //!
-//! Every row is kept. A key that a batch has changed is aggregated again whole, once.
+//! Every row is kept. A key that a batch has changed is aggregated again whole, as often as [its pace](Pacing) allows.
 
 use std::collections::VecDeque;
 
@@ -8,12 +8,14 @@ use floodmark_base::{Error, Result};
 use floodmark_expr::{RowKind, Rows};
 use floodmark_planner::plan::{Column, Over, OverFrame, SortKey};
 use floodmark_state::keyed::{KeyTable, KeyValue, KeyedState, SmallBytes};
+use floodmark_time::MAX_WATERMARK;
 use serde::{Deserialize, Serialize};
 
 use crate::Environment;
 use crate::accumulators::{Accumulators, Step, Usage};
 use crate::common::encoding::{EncodedRows, RowDecoder, encode};
 use crate::common::failing::{Notes, Site};
+use crate::common::pacing::Pacing;
 use crate::common::pieces::BATCH_ROWS;
 use crate::common::positions::{Position, attach, detach};
 use crate::common::ties;
@@ -32,6 +34,7 @@ pub(super) fn blueprint(
     order_by: &[SortKey],
     at_end: bool,
     columns: &[Column],
+    is_live: bool,
     environment: &Environment,
 ) -> Result<Blueprint> {
     let Over { input, partition_by, frame, aggregates, .. } = over;
@@ -50,6 +53,9 @@ pub(super) fn blueprint(
             ties_by_value,
             accumulators: accumulators.fresh(),
             decoder: decoder.clone(),
+            pacing: Pacing::new(is_live),
+            arrived: 0,
+            has_waited: false,
             changed: KeyTable::default(),
             retracted: KeyTable::default(),
             shrinking: KeyTable::default(),
@@ -161,6 +167,12 @@ impl Changes {
     }
 }
 
+/// The cause of a key's changes, if they have waited.
+fn late_cause(has_waited: bool, key: &[u8], context: &mut CallContext<'_>) -> Option<Cause> {
+    has_waited
+        .then(|| if context.watermark == MAX_WATERMARK { context.timer(i64::MIN, key) } else { Cause::Clock })
+}
+
 struct SortedOver {
     state: KeyedState<Partition>,
     frame: OverFrame,
@@ -168,20 +180,26 @@ struct SortedOver {
     ties_by_value: bool,
     accumulators: Accumulators,
     decoder: RowDecoder,
+    pacing: Pacing,
+    /// How many rows this call has brought.
+    arrived: usize,
+    /// Whether some changes are of earlier calls, whose causes no longer hold.
+    has_waited: bool,
     /// The keys whose results are out of date, each with the last cause of that.
     changed: KeyTable<Option<Cause>>,
-    /// This call's retractions, by their whole rows, and the keys that have any.
+    /// The retractions since the last results, by their whole rows, and the keys that have any.
     retracted: KeyTable<VecDeque<Retraction>>,
     shrinking: KeyTable<()>,
     changes: Changes,
 }
 
 impl SortedOver {
-    /// Removes the rows that this call has taken back: first those at their retractions' positions, and then any
+    /// Removes the rows that have been taken back: first those at their retractions' positions, and then any
     /// that are equal.
     fn remove_retracted(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         let (mut retracted, changes) = (std::mem::take(&mut self.retracted), &mut self.changes);
         for (_, key, ()) in std::mem::take(&mut self.shrinking).iter() {
+            let late_cause = late_cause(self.has_waited, key, context);
             for by_position in [true, false] {
                 let (slot, mut seen) = (self.state.slot(key), 0);
                 let mut stays = |Member { bytes, emitted, .. }: &Member| {
@@ -200,9 +218,9 @@ impl SortedOver {
                     let Some(retraction) = index.and_then(|index| retracted[same].remove(index)) else {
                         return true;
                     };
-                    emitted
-                        .iter()
-                        .for_each(|old| changes.push(RowKind::Delete, bytes, old, retraction.cause));
+                    emitted.iter().for_each(|old| {
+                        changes.push(RowKind::Delete, bytes, old, late_cause.unwrap_or(retraction.cause))
+                    });
                     false
                 };
                 self.state.update(slot, |Partition(members)| members.retain(&mut stays));
@@ -251,6 +269,7 @@ impl RowOperator for SortedOver {
     keeps_state!(state: KeyedState<Partition>);
 
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
+        self.arrived += 1;
         let Self { state, changed, retracted, shrinking, .. } = self;
         let slot = state.slot(row.key());
         if !self.at_end {
@@ -289,6 +308,12 @@ impl RowOperator for SortedOver {
     }
 
     fn flush(&mut self, context: &mut CallContext<'_>) -> Result<()> {
+        let is_due = self.pacing.admit(std::mem::take(&mut self.arrived), context.now);
+        if !is_due && context.watermark < MAX_WATERMARK {
+            self.has_waited = true;
+            return Ok(());
+        }
+        let mut cost = 0;
         self.remove_retracted(context)?;
         let changed = std::mem::take(&mut self.changed);
         let mut changed = changed.iter().filter_map(|(_, key, cause)| Some((key, (*cause)?))).peekable();
@@ -301,11 +326,20 @@ impl RowOperator for SortedOver {
                     partition.sort(self.ties_by_value);
                     partition.plan_steps(self.frame, &mut rows, &mut steps);
                 });
-                slots.extend((!is_empty).then_some((slot, cause)));
+                slots.extend(
+                    (!is_empty).then(|| (slot, late_cause(self.has_waited, key, context).unwrap_or(cause))),
+                );
             }
+            cost += rows.len();
             self.revise(&slots, &rows, &steps, context)?;
         }
+        self.pacing.finish(cost);
+        self.has_waited = false;
         context.hold_back(std::mem::take(&mut self.changes.notes).finish()?);
         self.changes.results.flush(context)
+    }
+
+    fn pacing(&mut self) -> Option<&mut Pacing> {
+        Some(&mut self.pacing)
     }
 }

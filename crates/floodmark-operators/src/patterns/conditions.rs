@@ -1,12 +1,13 @@
 //! The conditions of DEFINE, which are tested one row at a time.
 //!
-//! Logic and comparisons are most of what they hold, and are worked out here on plain values. Any other
+//! Logic, comparisons and simple arithmetic are most of what they hold, and are worked out here on plain values. Any other
 //! part goes to the evaluator as a batch of one row, which costs far more.
 
 use std::cmp::Ordering;
+use std::ops::{Add, Mul, RangeInclusive, Sub};
 
 use floodmark_base::Result;
-use floodmark_expr::{Evaluator, Expr, ExprKind, Rows, SessionContext, Value};
+use floodmark_expr::{Evaluator, Expr, ExprKind, Rows, SessionContext, TypeKind, Value};
 
 use super::values::{Matched, Values};
 
@@ -14,12 +15,6 @@ pub(super) enum Condition {
     Constant(Value),
     /// One of the pattern's values.
     Value(usize),
-    /// A part that reads only the newest row, so that all attempts share its value.
-    OfRow {
-        part: Box<Self>,
-        /// The count of rows seen when it was last evaluated, and its value then.
-        known: (u64, Value),
-    },
     Not(Box<Self>),
     IsNull(Box<Self>),
     /// OR if `decisive` is true, and AND if it is false.
@@ -31,6 +26,14 @@ pub(super) enum Condition {
         holds: fn(Ordering) -> bool,
         sides: Box<[Self; 2]>,
     },
+    /// On integers or DOUBLEs. Where that gives no result, as on overflow, `whole` decides.
+    Arithmetic {
+        on_integers: fn(i128, i128) -> i128,
+        on_doubles: fn(f64, f64) -> f64,
+        range: RangeInclusive<i128>,
+        sides: Box<[Self; 2]>,
+        whole: Box<Self>,
+    },
     /// The evaluator's columns are these of the pattern's values.
     Other {
         evaluator: Evaluator,
@@ -39,35 +42,14 @@ pub(super) enum Condition {
 }
 
 impl Condition {
-    /// `is_of_newest_row` tells which of the pattern's values are columns of the row under test.
-    pub(super) fn new(
-        expr: &Expr,
-        is_of_newest_row: &dyn Fn(usize) -> bool,
-        session: &SessionContext,
-    ) -> Result<Self> {
-        let expr = expr.fold(session);
-        if !expr.arguments().is_empty()
-            && expr.is_deterministic()
-            && expr.columns().into_iter().all(is_of_newest_row)
-        {
-            // Its parts are evaluated only when it is.
-            let part = Self::compile(&expr, &|_| false, session)?.into();
-            return Ok(Self::OfRow { part, known: (0, Value::Null) });
-        }
-        Self::compile(&expr, is_of_newest_row, session)
-    }
-
-    fn compile(
-        expr: &Expr,
-        is_of_newest_row: &dyn Fn(usize) -> bool,
-        session: &SessionContext,
-    ) -> Result<Self> {
+    pub(super) fn new(expr: &Expr, session: &SessionContext) -> Result<Self> {
+        let expr = &expr.fold(session);
         let (name, arguments) = match &expr.kind {
             ExprKind::Column(index) => return Ok(Self::Value(*index)),
             ExprKind::Literal(value) => return Ok(Self::Constant(value.clone())),
             ExprKind::Call(function, arguments) => (function.name(), &arguments[..]),
         };
-        let part = |argument| Self::new(argument, is_of_newest_row, session);
+        let part = |argument| Self::new(argument, session);
         Ok(match (name, arguments) {
             ("NOT", [argument]) => Self::Not(part(argument)?.into()),
             ("IS NULL", [argument]) => Self::IsNull(part(argument)?.into()),
@@ -83,28 +65,57 @@ impl Condition {
             {
                 Self::Comparison { holds, sides: Box::new([part(left)?, part(right)?]) }
             }
-            _ => {
-                let values = expr.columns();
-                let compact = expr.remap_columns(|index| values.partition_point(|&other| other < index));
-                Self::Other { evaluator: Evaluator::new(&compact, session)?, values }
+            ("CAST", [from]) if from.data_type.is_integer() && expr.data_type.kind == TypeKind::BigInt => {
+                part(from)?
             }
+            (_, [left, right])
+                if let Some((on_integers, on_doubles)) = arithmetic(name)
+                    && [expr, left, right].iter().all(|part| match expr.data_type.kind {
+                        TypeKind::Double => part.data_type.kind == TypeKind::Double,
+                        _ => part.data_type.is_integer(),
+                    }) =>
+            {
+                let (sides, whole) =
+                    (Box::new([part(left)?, part(right)?]), Self::other(expr, session)?.into());
+                Self::Arithmetic {
+                    on_integers,
+                    on_doubles,
+                    range: expr.data_type.exact_range(),
+                    sides,
+                    whole,
+                }
+            }
+            _ => Self::other(expr, session)?,
         })
     }
 
+    fn other(expr: &Expr, session: &SessionContext) -> Result<Self> {
+        let values = expr.columns();
+        let compact = expr.remap_columns(|index| values.partition_point(|&other| other < index));
+        Ok(Self::Other { evaluator: Evaluator::new(&compact, session)?, values })
+    }
+
     /// `None` is UNKNOWN.
-    pub(super) fn test(&mut self, values: &mut Values, matched: &Matched<'_>) -> Result<Option<bool>> {
+    pub(super) fn test(&self, values: &mut Values, matched: &mut Matched<'_>) -> Result<Option<bool>> {
         Ok(self.evaluate(values, matched)?.as_bool())
     }
 
-    fn evaluate(&mut self, values: &mut Values, matched: &Matched<'_>) -> Result<Value> {
+    fn evaluate(&self, values: &mut Values, matched: &mut Matched<'_>) -> Result<Value> {
         let truth = match self {
             Self::Constant(value) => return Ok(value.clone()),
             Self::Value(index) => return values.get(*index, matched),
-            Self::OfRow { part, known } => {
-                if known.0 != values.rows_seen {
-                    *known = (values.rows_seen, part.evaluate(values, matched)?);
-                }
-                return Ok(known.1.clone());
+            Self::Arithmetic { on_integers, on_doubles, range, sides, whole } => {
+                return match (sides[0].evaluate(values, matched)?, sides[1].evaluate(values, matched)?) {
+                    (Value::Null, _) | (_, Value::Null) => Ok(Value::Null),
+                    (Value::Float(left), Value::Float(right)) => Ok(Value::Float(on_doubles(left, right))),
+                    (Value::Int(left), Value::Int(right))
+                        if let result = on_integers(left.into(), right.into())
+                            && range.contains(&result) =>
+                    {
+                        Ok(Value::Int(result as i64))
+                    }
+                    _ => whole.evaluate(values, matched),
+                };
             }
             Self::Other { evaluator, values: indexes } => {
                 let column =
@@ -149,6 +160,17 @@ fn comparison(name: &str) -> Option<fn(Ordering) -> bool> {
         "<=" => Ordering::is_le,
         ">" => Ordering::is_gt,
         ">=" => Ordering::is_ge,
+        _ => return None,
+    })
+}
+
+type Operation = (fn(i128, i128) -> i128, fn(f64, f64) -> f64);
+
+fn arithmetic(name: &str) -> Option<Operation> {
+    Some(match name {
+        "+" => (Add::add, Add::add),
+        "-" => (Sub::sub, Sub::sub),
+        "*" => (Mul::mul, Mul::mul),
         _ => return None,
     })
 }

@@ -1,15 +1,19 @@
 //! MATCH_RECOGNIZE. Rows wait for the watermark, and then go through their key's [`search`] in order.
 
+mod aggregates;
 mod conditions;
+mod memo;
+mod pattern;
 mod search;
 mod values;
 
 use floodmark_base::{Result, usable_memory_bytes};
 use floodmark_expr::{Evaluator, Rows, Value, build_array};
 use floodmark_planner::plan::{MatchRecognize, PatternElement};
-use floodmark_state::keyed::{KeyValue, KeyedState, SmallBytes};
+use floodmark_state::keyed::{KeyedState, SmallBytes};
 
-use self::search::{Pattern, Room, Search};
+use self::pattern::Pattern;
+use self::search::Search;
 use crate::Environment;
 use crate::common::encoding::{EncodedRows, RowDecoder};
 use crate::common::pieces::BATCH_ROWS;
@@ -113,23 +117,32 @@ impl RowOperator for Recognizer {
         Ok(())
     }
 
+    #[inline]
+    fn prefetch(&self, row: Arrival<'_>) {
+        self.state.prefetch(row.key());
+    }
+
     fn on_timers(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         let Self { state, pattern, matches, limit_bytes } = self;
         state.fire(context.watermark, |state, slot, time, timers| {
-            timers.sort_by(|(_, a), (_, b)| a.as_ref().map(|a| &a.0).cmp(&b.as_ref().map(|b| &b.0)));
+            let order =
+                |(_, waiting): &(u32, Waiting)| waiting.as_ref().is_some_and(|(order, _)| !order.is_empty());
+            if timers.iter().any(order) {
+                timers.sort_by(|(_, a), (_, b)| a.as_ref().map(|a| &a.0).cmp(&b.as_ref().map(|b| &b.0)));
+            }
             let rows = timers.iter_mut().filter_map(|(_, waiting)| Some(waiting.take()?.1));
-            let room = Room { limit_bytes: *limit_bytes, taken: state.rows() - state.get(slot).rows() };
-            let mut found = 0;
-            let has_begun = state.update(slot, |search| {
-                search.advance(pattern, time, rows, room, &mut |values, matched| {
+            let (mut found, start_before) = (0, state.get(slot).start_time());
+            state.update(slot, |search| {
+                search.advance(pattern, time, rows, *limit_bytes, &mut |values, matched| {
                     found += 1;
                     matches.measured.iter().try_for_each(|&index| {
                         values.get(index, matched).map(|value| matches.values[index].push(value))
                     })
                 })
             })?;
-            if let Some(within_ms) = pattern.within_ms.filter(|_| has_begun) {
-                state.set_timer(slot, time.saturating_add(within_ms), None);
+            let new_start = state.get(slot).start_time().filter(|start| Some(*start) != start_before);
+            if let Some((start, within_ms)) = new_start.zip(pattern.within_ms) {
+                state.set_timer(slot, start.saturating_add(within_ms), None);
             }
             for _ in 0..found {
                 matches.keys.push(state.key(slot));

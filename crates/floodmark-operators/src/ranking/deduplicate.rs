@@ -166,7 +166,9 @@ impl RowOperator for Deduplicate {
             }
             (_, Kept::Current(..)) => {
                 if old != bytes || *repeats_unchanged || context.states_positions() {
-                    results.push_at(RowKind::UpdateBefore, [old], [old_position, &[]], cause);
+                    if context.emits_old_rows {
+                        results.push_at(RowKind::UpdateBefore, [old], [old_position, &[]], cause);
+                    }
                     results.push_at(RowKind::UpdateAfter, [bytes], [position, &[]], cause);
                 }
                 Kept::Current(time, RowBytes::from_slice(&attach(position, bytes)))
@@ -179,6 +181,11 @@ impl RowOperator for Deduplicate {
         state.touch(slot, context.now);
         state.update(slot, |value| *value = kept);
         results.flush_if_full(context)
+    }
+
+    #[inline]
+    fn prefetch(&self, row: Arrival<'_>) {
+        self.state.prefetch(row.key());
     }
 
     fn on_timers(&mut self, context: &mut CallContext<'_>) -> Result<()> {

@@ -1,8 +1,9 @@
 //! One key's rows in the order of their ranks.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
-use floodmark_state::keyed::{KeyValue, SmallBytes, SmallSet};
+use floodmark_state::keyed::{KeyValue, SmallBytes, SmallSet, compare};
 use floodmark_state::order_by_key;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
@@ -18,7 +19,7 @@ pub(super) struct Ranked {
     sequence: i64,
     pub(super) bytes: RowBytes,
 }
-order_by_key!(Ranked, |row| (row.order.as_slice(), row.sequence));
+order_by_key!(Ranked, |row| (Bytes(&row.order), row.sequence));
 
 impl Ranked {
     fn new(Place { sort_key, position }: Place<'_>, sequence: i64, bytes: &[u8]) -> Self {
@@ -41,10 +42,34 @@ impl Ranked {
 }
 
 /// What a row is ranked by.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 pub(super) struct Place<'a> {
     pub(super) sort_key: &'a [u8],
     pub(super) position: &'a [u8],
+}
+
+impl Place<'_> {
+    #[inline]
+    fn cmp(self, other: Self) -> Ordering {
+        compare(self.sort_key, other.sort_key).then_with(|| compare(self.position, other.position))
+    }
+}
+
+/// Bytes that are ordered by [`compare`].
+#[derive(PartialEq, Eq)]
+struct Bytes<'a>(&'a [u8]);
+
+impl Ord for Bytes<'_> {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        compare(self.0, other.0)
+    }
+}
+
+impl PartialOrd for Bytes<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 /// What is needed only if rows can be taken back.
@@ -122,8 +147,10 @@ impl Leaders {
     /// Whether a row that arrives now would be beyond the limit.
     #[inline]
     pub(super) fn outrank(&self, place: Place<'_>, rules: Rules) -> bool {
-        let is_ahead =
-            |last: &Ranked| if rules.latest_wins_ties { last.place() < place } else { last.place() <= place };
+        let is_ahead = |last: &Ranked| match last.place().cmp(place) {
+            Ordering::Equal => !rules.latest_wins_ties,
+            order => order.is_lt(),
+        };
         self.top.len() >= rules.limit && self.top.last().is_none_or(is_ahead)
     }
 

@@ -4,7 +4,7 @@ use floodmark_base::Result;
 use floodmark_expr::RowKind;
 use floodmark_expr::RowKind::{Delete, Insert, UpdateAfter, UpdateBefore};
 use floodmark_planner::plan::{Column, Node, Plan, Rank, SortKey};
-use floodmark_state::keyed::{KeyValue, KeyedState, SmallSet};
+use floodmark_state::keyed::{KeyValue, KeyedState, SmallSet, compare};
 
 use super::leaders::{Leaders, Place, Ranked, Rules};
 use crate::Environment;
@@ -66,8 +66,21 @@ pub fn blueprint(
     let can_complete = partition_by.is_empty()
         && (takes_first_rows || (is_endless && !emits_once && order_by.is_empty() && only_grows(input)));
     let blueprint = Blueprint::new(name, &details, vec![(input.clone(), reading)], move || {
-        let changes = Changes { results: Results::new(&columns), skipped, limit: rules.limit, is_numbered };
-        Ok(TopN { state: KeyedState::new(ttl_ms), rules, emits_once, can_complete, changes })
+        let changes = Changes {
+            results: Results::new(&columns),
+            skipped,
+            limit: rules.limit,
+            is_numbered,
+            emits_old_rows: true,
+        };
+        Ok(TopN {
+            state: KeyedState::new(ttl_ms),
+            rules,
+            emits_once,
+            can_complete,
+            changes,
+            scratch: Vec::new(),
+        })
     })?;
     Ok(blueprint.needing(need))
 }
@@ -88,10 +101,16 @@ struct Changes {
     skipped: usize,
     limit: usize,
     is_numbered: bool,
+    emits_old_rows: bool,
 }
 
 /// A ranked row, and its position among the results.
 type Standing<'a> = (&'a Ranked, &'a [u8]);
+
+#[inline]
+fn later<'a>(a: &'a [u8], b: &'a [u8]) -> &'a [u8] {
+    if compare(a, b).is_gt() { a } else { b }
+}
 
 impl Changes {
     /// `index` is the rank less one. A numbered row changes whenever one enters at or above its rank, so it stands at the
@@ -112,6 +131,7 @@ impl Changes {
                 let is_keyed = changes.is_numbered || changes.limit - changes.skipped == 1;
                 let is_update = is_keyed && old.is_some() && new.is_some();
                 let kinds = if is_update { [UpdateBefore, UpdateAfter] } else { [Delete, Insert] };
+                let old = old.filter(|_| changes.emits_old_rows || !is_update);
                 for (kind, row) in kinds.into_iter().zip([old, new]) {
                     row.into_iter().for_each(|row| changes.push(kind, row, index, cause));
                 }
@@ -129,8 +149,8 @@ impl Changes {
             let above = without.iter().take(if row.position().is_empty() { 0 } else { start });
             let mut latest = above.map(Ranked::position).max().unwrap_or_default();
             for index in start..self.limit.min(without.len() + 1) {
-                let (absent, latest_with_row) = (rest.next(), latest.max(row.position()));
-                latest = absent.map_or(latest, |absent| latest.max(absent.position()));
+                let (absent, latest_with_row) = (rest.next(), later(latest, row.position()));
+                latest = absent.map_or(latest, |absent| later(latest, absent.position()));
                 change(
                     self,
                     absent.map(|row| (row, latest)),
@@ -153,6 +173,7 @@ struct TopN {
     /// Whether it is a LIMIT whose rows are final.
     can_complete: bool,
     changes: Changes,
+    scratch: Vec<u8>,
 }
 
 impl RowOperator for TopN {
@@ -160,7 +181,7 @@ impl RowOperator for TopN {
 
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
-        let Self { state, rules, emits_once, changes, .. } = self;
+        let Self { state, rules, emits_once, changes, scratch, .. } = self;
         if *emits_once && row.time() <= context.watermark {
             context.late = Some(Late::Dropped);
             return Ok(());
@@ -175,6 +196,8 @@ impl RowOperator for TopN {
             return Ok(());
         }
         state.touch(slot, context.now);
+        changes.emits_old_rows = context.emits_old_rows;
+        let bytes = if rules.retracts { row.bytes() } else { row.bytes_alone(scratch) };
         let report = |without: &SmallSet<Ranked>, ranked: &Ranked| {
             if !*emits_once {
                 changes.report(without, ranked, enters, row.cause());
@@ -182,12 +205,17 @@ impl RowOperator for TopN {
         };
         state.update(slot, |leaders| {
             if enters {
-                leaders.add(place, row.bytes(), *rules, report);
+                leaders.add(place, bytes, *rules, report);
             } else {
-                leaders.retract(place, row.bytes(), report);
+                leaders.retract(place, bytes, report);
             }
         });
         changes.results.flush_if_full(context)
+    }
+
+    #[inline]
+    fn prefetch(&self, row: Arrival<'_>) {
+        self.state.prefetch(row.key());
     }
 
     fn on_timers(&mut self, context: &mut CallContext<'_>) -> Result<()> {

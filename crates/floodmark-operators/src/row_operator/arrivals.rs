@@ -1,14 +1,16 @@
 //! An input batch, encoded by column and then handed to an operator row by row.
 
+use std::cell::OnceCell;
+
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 use floodmark_base::{Result, bail};
-use floodmark_expr::{RowKind, Rows, equal_to_themselves};
+use floodmark_expr::{Evaluator, RowKind, Rows, canonical_floats, equal_to_themselves};
 use floodmark_planner::plan::{AttachedWindow, Plan, SortKey, TimeAttribute};
 use floodmark_time::{EpochMillis, MAX_WATERMARK};
 use smallvec::SmallVec;
 
 use super::{Cause, Environment};
-use crate::common::encoding::{EncodedRows, encode, encode_key, encode_order};
+use crate::common::encoding::{EncodedRows, RowEncoder, encode, encode_key, encode_order};
 use crate::common::window_clock::{WindowClock, event_times};
 
 /// An encoded row that is kept. A row of a few columns needs no allocation.
@@ -39,6 +41,8 @@ pub(crate) struct Reading {
     pub(crate) strict_keys: Vec<usize>,
     pub(crate) timing: Timing,
     pub(crate) order_by: Vec<SortKey>,
+    /// A value that rows are compared by instead.
+    pub(crate) compared: Option<Evaluator>,
 }
 
 impl Reading {
@@ -67,6 +71,10 @@ impl Reading {
 
     pub(crate) fn ordered_by(self, order_by: &[SortKey]) -> Self {
         Self { order_by: order_by.to_vec(), ..self }
+    }
+
+    pub(crate) fn comparing(self, value: &Evaluator) -> Self {
+        Self { compared: Some(value.clone()), ..self }
     }
 
     pub(crate) fn is_processing_time(&self) -> bool {
@@ -99,8 +107,12 @@ impl Reading {
         Ok(Arrivals {
             input,
             keys: encode_key(&rows, &self.keys),
-            encoded: encode(rows.columns(), rows.len()),
-            orders: (!self.order_by.is_empty()).then(|| encode_order(&rows, &self.order_by)),
+            encoded: OnceCell::new(),
+            encoder: OnceCell::new(),
+            orders: match &self.compared {
+                Some(value) => Some(encode(&[canonical_floats(&value.evaluate(rows.batch())?)], rows.len())),
+                None => (!self.order_by.is_empty()).then(|| encode_order(&rows, &self.order_by)),
+            },
             times,
             positions: None,
             joinable: rows_without_nulls(&rows, &self.strict_keys),
@@ -127,7 +139,9 @@ pub(super) struct Arrivals {
     input: usize,
     pub(super) rows: Rows,
     keys: EncodedRows,
-    pub(super) encoded: EncodedRows,
+    /// Each is made when it is first needed.
+    encoded: OnceCell<EncodedRows>,
+    encoder: OnceCell<RowEncoder>,
     orders: Option<EncodedRows>,
     times: ScalarBuffer<i64>,
     pub(super) positions: Option<EncodedRows>,
@@ -167,10 +181,28 @@ impl<'a> Arrival<'a> {
     /// The whole row.
     #[inline]
     pub(crate) fn bytes(self) -> &'a [u8] {
-        self.batch.encoded.get(self.row)
+        let Arrivals { encoded, rows, .. } = self.batch;
+        encoded.get_or_init(|| encode(rows.columns(), rows.len())).get(self.row)
     }
 
-    /// Bytes that compare as [`Reading::order_by`] says.
+    /// The same, for an operator that needs few of its rows whole. `scratch` holds it.
+    #[inline]
+    pub(crate) fn bytes_alone(self, scratch: &mut Vec<u8>) -> &[u8] {
+        scratch.clear();
+        self.batch
+            .encoder
+            .get_or_init(|| RowEncoder::new(self.batch.rows.columns()))
+            .write(self.row, scratch);
+        scratch
+    }
+
+    /// Its place in its batch.
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        self.row
+    }
+
+    /// Bytes that compare as [`Reading::order_by`] or [`Reading::compared`] says.
     #[inline]
     pub(crate) fn order(self) -> &'a [u8] {
         self.batch.orders.as_ref().map_or(&[], |orders| orders.get(self.row))

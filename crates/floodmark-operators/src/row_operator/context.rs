@@ -12,9 +12,8 @@ use floodmark_time::EpochMillis;
 
 use super::arrivals::{Arrival, Arrivals};
 use super::records::{Records, join_record};
-use crate::common::encoding::{EncodedRows, RowDecoder};
+use crate::common::encoding::{EncodedRows, RowDecoder, append};
 use crate::common::failing;
-use crate::common::failing::Condition;
 use crate::common::pieces::BATCH_ROWS;
 use crate::common::positions::Stated;
 
@@ -50,6 +49,8 @@ pub(crate) struct CallContext<'a> {
     pub(crate) late: Option<Late>,
     pub(super) is_tracing: bool,
     pub(super) states_positions: bool,
+    /// Whether anything reads the `-U` of an update. A sink that overwrites by the result's key does not.
+    pub(crate) emits_old_rows: bool,
     inputs: &'a [Option<Arrivals>],
     is_processing_time: bool,
     /// The watermark and timestamp of each timer that is a cause, and its key.
@@ -77,6 +78,7 @@ impl<'a> CallContext<'a> {
             late: None,
             is_tracing,
             states_positions: false,
+            emits_old_rows: true,
             inputs,
             is_processing_time,
             timers,
@@ -182,35 +184,58 @@ fn record_at(rows: &Rows, row: usize) -> Option<&[u8]> {
     Some(rows.records().filter(|records| records.is_valid(row))?.as_binary::<i32>().value(row))
 }
 
+/// All about a batch of results but their values.
+#[derive(Default)]
+pub(crate) struct ResultFacts {
+    kinds: Vec<RowKind>,
+    causes: Vec<Cause>,
+    pub(crate) records: Records,
+    positions: Stated,
+}
+
+impl ResultFacts {
+    /// Adds a result whose position is made of two parts.
+    #[inline]
+    pub(crate) fn push(&mut self, kind: RowKind, position: [&[u8]; 2], cause: Cause) {
+        self.positions.set(self.kinds.len(), position);
+        self.kinds.push(kind);
+        self.causes.push(cause);
+    }
+
+    /// Whether the batch is full, if its values take so much.
+    #[inline]
+    pub(crate) fn is_full(&self, value_bytes: usize) -> bool {
+        self.kinds.len() >= BATCH_ROWS || value_bytes + self.records.size_bytes() >= BATCH_BYTES
+    }
+
+    pub(crate) fn emit(&mut self, columns: Vec<ArrayRef>, context: &mut CallContext<'_>) -> Result<()> {
+        let len = self.kinds.len();
+        let rows = Rows::new(columns, len)?
+            .with_kinds(std::mem::replace(&mut self.kinds, Vec::with_capacity(len)))
+            .with_records(self.records.finish(len))
+            .with_positions(self.positions.finish(len)?);
+        context.emit(rows, &self.causes)?;
+        self.causes.clear();
+        Ok(())
+    }
+}
+
 /// Encoded results, which become columns a batch at a time.
 pub(crate) struct Results {
     decoder: RowDecoder,
-    filter: Option<Condition>,
     rows: EncodedRows,
-    kinds: Vec<RowKind>,
-    causes: Vec<Cause>,
-    records: Records,
-    positions: Stated,
+    facts: ResultFacts,
 }
 
 impl Results {
     pub(crate) fn new(columns: &[Column]) -> Self {
-        let (rows, kinds, causes, records, positions) = Default::default();
-        Self { decoder: RowDecoder::of(columns), filter: None, rows, kinds, causes, records, positions }
-    }
-
-    /// Only the rows that pass `filter` are emitted.
-    pub(crate) fn filtered(self, filter: Option<Condition>) -> Self {
-        Self { filter, ..self }
+        Self { decoder: RowDecoder::of(columns), rows: EncodedRows::default(), facts: ResultFacts::default() }
     }
 
     /// Adds the row that is made of these parts. Each may come from [`CallContext::with_record`].
     #[inline]
     pub(crate) fn push<const N: usize>(&mut self, kind: RowKind, parts: [&[u8]; N], cause: Cause) {
-        let parts = parts.map(|part| self.records.take_from(self.kinds.len(), part));
-        self.rows.push_with(|bytes| parts.iter().for_each(|part| bytes.extend_from_slice(part)));
-        self.kinds.push(kind);
-        self.causes.push(cause);
+        self.push_at(kind, parts, [&[], &[]], cause);
     }
 
     /// The same for a result whose position is made of two parts.
@@ -222,37 +247,23 @@ impl Results {
         position: [&[u8]; 2],
         cause: Cause,
     ) {
-        self.positions.set(self.kinds.len(), position);
-        self.push(kind, parts, cause);
+        let parts = parts.map(|part| self.facts.records.take_from(self.rows.len(), part));
+        self.rows.push_with(|bytes| {
+            parts.iter().filter(|part| !part.is_empty()).for_each(|part| append(bytes, part))
+        });
+        self.facts.push(kind, position, cause);
     }
 
     #[inline]
     pub(crate) fn flush_if_full(&mut self, context: &mut CallContext<'_>) -> Result<()> {
-        let has_room =
-            self.kinds.len() < BATCH_ROWS && self.rows.size_bytes() + self.records.size_bytes() < BATCH_BYTES;
-        if has_room { Ok(()) } else { self.flush(context) }
+        if self.facts.is_full(self.rows.size_bytes()) { self.flush(context) } else { Ok(()) }
     }
 
     pub(crate) fn flush(&mut self, context: &mut CallContext<'_>) -> Result<()> {
-        if self.rows.is_empty() {
-            return Ok(());
+        if !self.rows.is_empty() {
+            self.facts.emit(self.decoder.decode(self.rows.iter())?, context)?;
+            self.rows.clear();
         }
-        let rows = Rows::new(self.decoder.decode(self.rows.iter())?, self.rows.len())?;
-        let rows = rows
-            .with_kinds(std::mem::take(&mut self.kinds))
-            .with_records(self.records.finish(self.rows.len()))
-            .with_positions(self.positions.finish(self.rows.len())?);
-        match &self.filter {
-            Some(filter) => {
-                let failing::Verdicts { matches: keep, failing } = filter.judge(&rows)?;
-                failing.into_iter().for_each(|(notes, _)| context.hold_back(notes));
-                let causes: Vec<_> = keep.values().set_indices().map(|row| self.causes[row]).collect();
-                context.emit(rows.filter(&keep)?, &causes)?;
-            }
-            None => context.emit(rows, &self.causes)?,
-        }
-        self.rows.clear();
-        self.causes.clear();
         Ok(())
     }
 }

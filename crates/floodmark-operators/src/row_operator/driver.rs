@@ -7,30 +7,39 @@ use floodmark_base::{Result, bail};
 use floodmark_expr::Rows;
 use floodmark_runtime::monitor::Pending;
 use floodmark_runtime::{Clock, Event, Input, Operator, Output, PassOn};
+use floodmark_state::keyed::LOOKAHEAD;
 use floodmark_state::{KeyGroup, StateWriter};
 use floodmark_time::{EpochMillis, MAX_WATERMARK};
 
 use super::arrivals::Arrivals;
 use super::{CallContext, Firings, Late, Reading, RowOperator, State};
 use crate::common::dropped::LateRows;
+use crate::common::pieces::RowSizes;
 use crate::common::positions;
 
-/// What an operator does with positions.
+/// One row in so many counts towards the size of a typical one.
+const ROWS_PER_SAMPLE: usize = 16;
+
+/// What an operator's place in its job asks of it.
 #[derive(Clone, Copy)]
-pub(super) struct PositionUse {
-    /// They decide between rows that tie.
-    pub(super) decides: bool,
+pub(super) struct Duties {
+    /// Positions decide between rows that tie.
+    pub(super) decides_by_position: bool,
     /// A later operator needs those of the results.
-    pub(super) states: bool,
+    pub(super) states_positions: bool,
+    /// See [`CallContext::emits_old_rows`].
+    pub(super) emits_old_rows: bool,
 }
 
 pub(super) struct Driver<O> {
     operator: O,
-    positions: PositionUse,
+    duties: Duties,
     inputs: Vec<(Reading, LateRows)>,
     firings: Firings,
     clock: Arc<dyn Clock>,
     is_processing_time: bool,
+    /// When the work that the operator has put off is due.
+    flush_at: Option<EpochMillis>,
     /// These give the size of a typical row.
     rows_seen: usize,
     bytes_seen: usize,
@@ -39,23 +48,36 @@ pub(super) struct Driver<O> {
 impl<O: RowOperator> Driver<O> {
     pub(super) fn new(
         operator: O,
-        positions: PositionUse,
+        duties: Duties,
         inputs: Vec<(Reading, LateRows)>,
         firings: Firings,
         clock: Arc<dyn Clock>,
     ) -> Self {
         let is_processing_time = inputs.iter().any(|(reading, _)| reading.is_processing_time());
-        Self { operator, positions, inputs, firings, clock, is_processing_time, rows_seen: 0, bytes_seen: 0 }
+        Self {
+            operator,
+            duties,
+            inputs,
+            firings,
+            clock,
+            is_processing_time,
+            flush_at: None,
+            rows_seen: 0,
+            bytes_seen: 0,
+        }
     }
 
     fn read(&mut self, index: usize, input: &mut Input<'_>, output: &Output) -> Result<Option<Arrivals>> {
         let Some(rows) = input.take::<Rows>(index)? else { return Ok(None) };
         let mut batch = self.inputs[index].0.read(index, rows, input.now)?;
-        if self.positions.decides || self.positions.states || output.passes_on_time_rows() {
+        if self.duties.decides_by_position || self.duties.states_positions || output.passes_on_time_rows() {
             batch.positions = positions::of_input(&batch.rows, index, input.watermark, output);
         }
-        self.rows_seen += batch.encoded.len();
-        self.bytes_seen += batch.encoded.size_bytes();
+        let (sizes, sampled) =
+            (RowSizes::of(batch.rows.columns()), (0..batch.rows.len()).step_by(ROWS_PER_SAMPLE));
+        self.rows_seen += sampled.len();
+        self.bytes_seen += sampled.map(|row| sizes.get(row)).sum::<usize>();
+        self.operator.on_batch(index, &batch.rows);
         Ok(Some(batch))
     }
 
@@ -70,6 +92,9 @@ impl<O: RowOperator> Driver<O> {
         let (reading, late_rows) = &mut self.inputs[input];
         let is_tracing = context.is_tracing && reading.can_be_late();
         for row in rows {
+            if row + LOOKAHEAD < batch.rows.len() {
+                self.operator.prefetch(batch.get(row + LOOKAHEAD));
+            }
             self.operator.on_row(batch.get(row), context)?;
             let verdict = match context.late.take() {
                 None => "on time",
@@ -132,7 +157,8 @@ impl<O: RowOperator> Operator for Driver<O> {
             .collect::<Result<Vec<_>>>()?;
         self.operator.state_mut().expire(input.now);
         let mut context = CallContext::new(output, pass_on, &input, &batches, self.is_processing_time);
-        context.states_positions = self.positions.states;
+        context.states_positions = self.duties.states_positions;
+        context.emits_old_rows = self.duties.emits_old_rows;
         for event in input.events {
             match event {
                 Event::Rows { input, rows } => {
@@ -151,13 +177,24 @@ impl<O: RowOperator> Operator for Driver<O> {
             self.advance(context.watermark, &mut context)?;
         }
         self.operator.flush(&mut context)?;
+        self.flush_at = self.operator.pacing().and_then(|pacing| pacing.due_at());
         self.inputs.iter_mut().try_for_each(|(_, late_rows)| late_rows.finish(output))
     }
 
     fn next_processing_timer(&self) -> Option<EpochMillis> {
         let state = self.operator.state();
         let timer = state.next_timer().filter(|_| self.is_processing_time);
-        timer.map(|time| time.saturating_add(1)).into_iter().chain(state.next_expiry()).min()
+        timer
+            .map(|time| time.saturating_add(1))
+            .into_iter()
+            .chain(state.next_expiry())
+            .chain(self.flush_at)
+            .min()
+    }
+
+    fn before_barrier(&mut self) -> bool {
+        self.flush_at = self.operator.pacing().and_then(|pacing| pacing.hasten());
+        self.flush_at.is_some()
     }
 
     fn snapshot(&mut self, state: &mut StateWriter) -> Result<()> {

@@ -15,8 +15,8 @@ mod trace;
 use std::sync::Arc;
 
 pub(crate) use arrivals::{Arrival, Reading, RowBytes, rows_without_nulls};
-pub(crate) use context::{CallContext, Cause, Late, Results};
-use driver::{Driver, PositionUse};
+pub(crate) use context::{CallContext, Cause, Late, ResultFacts, Results};
+use driver::{Driver, Duties};
 use floodmark_base::{AnyBatch, Result};
 use floodmark_expr::Rows;
 use floodmark_planner::plan::Plan;
@@ -27,6 +27,7 @@ use trace::Firings;
 
 use crate::Environment;
 use crate::common::dropped::LateRows;
+use crate::common::pacing::Pacing;
 use crate::common::positions::Demand;
 use crate::common::state_names::{describe_column, state_name};
 
@@ -41,7 +42,13 @@ pub(crate) trait RowOperator: 'static {
 
     fn state_mut(&mut self) -> &mut Self::State;
 
+    /// Sees an input's batch before the first of its rows.
+    fn on_batch(&mut self, _input: usize, _rows: &Rows) {}
+
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()>;
+
+    /// Starts to fetch the state of a row that will soon come.
+    fn prefetch(&self, _row: Arrival<'_>) {}
 
     /// Fires the timers up to `context.watermark`. At least one is due.
     fn on_timers(&mut self, _turn: &mut CallContext<'_>) -> Result<()> {
@@ -50,6 +57,11 @@ pub(crate) trait RowOperator: 'static {
 
     /// Emits the results that are still buffered, at the end of a call.
     fn flush(&mut self, context: &mut CallContext<'_>) -> Result<()>;
+
+    /// Set if it puts off costly work, which a later `flush` does.
+    fn pacing(&mut self) -> Option<&mut Pacing> {
+        None
+    }
 
     /// Whether it will ignore all further rows.
     fn is_complete(&self) -> bool {
@@ -98,7 +110,7 @@ pub enum Need {
 }
 
 type Factory =
-    dyn Fn(PositionUse, Vec<(Reading, LateRows)>, Arc<dyn Clock>) -> Result<Box<dyn Operator>> + Send + Sync;
+    dyn Fn(Duties, Vec<(Reading, LateRows)>, Arc<dyn Clock>) -> Result<Box<dyn Operator>> + Send + Sync;
 
 /// An operator, ready to be added to a graph.
 pub struct Blueprint {
@@ -125,8 +137,8 @@ impl Blueprint {
         let details = format!("{}, layout {STATE_VERSION}", described.join(" and ")) + details;
         let state_name = state_name(name, &inputs[0].0.columns, &inputs[0].1.keys, &details);
         let firings = Firings::new(&inputs[0].0.columns, &inputs[0].1);
-        let factory: Arc<Factory> = Arc::new(move |positions, inputs, clock| {
-            Ok(Box::new(Driver::new(create()?, positions, inputs, firings.clone(), clock)))
+        let factory: Arc<Factory> = Arc::new(move |duties, inputs, clock| {
+            Ok(Box::new(Driver::new(create()?, duties, inputs, firings.clone(), clock)))
         });
         Ok(Self {
             name,
@@ -161,14 +173,14 @@ impl Blueprint {
     /// The operator, still without its inputs.
     pub fn spec(
         &self,
-        Surroundings { late_rows, decides_by_position, demand, is_bounded }: Surroundings,
+        Surroundings { late_rows, decides_by_position, demand, emits_old_rows, is_bounded }: Surroundings,
     ) -> OperatorSpec {
         let readings: Vec<_> = self.inputs.iter().map(|(_, reading)| reading.clone()).collect();
         let inputs: Vec<_> = readings.iter().cloned().zip(late_rows).collect();
         let factory = Arc::clone(&self.factory);
         let spec = OperatorSpec::new(self.state_name.clone(), move |context| {
-            let positions = PositionUse { decides: decides_by_position, states: demand.exists() };
-            factory(positions, inputs.clone(), context.clock.clone())
+            let duties = Duties { decides_by_position, states_positions: demand.exists(), emits_old_rows };
+            factory(duties, inputs.clone(), context.clock.clone())
         });
         match self.need {
             _ if readings.iter().any(Reading::is_processing_time) => spec.in_arrival_order(),
@@ -192,6 +204,8 @@ pub struct Surroundings {
     /// Whether rows can come out of turn, so that their positions decide ties.
     pub decides_by_position: bool,
     pub demand: Demand,
+    /// Whether anything reads the `-U` of an update.
+    pub emits_old_rows: bool,
     /// Whether all its inputs end.
     pub is_bounded: bool,
 }

@@ -4,6 +4,7 @@
 
 mod cells;
 mod fold;
+mod merged;
 mod operator;
 mod results;
 mod revisions;
@@ -107,7 +108,9 @@ impl WindowAggregate {
                 (Arc::clone(&shared), late.clone(), shared.emit.allowed_lateness_ms);
             Ok(match shape {
                 Shape::Sliced(slicing) => {
-                    Box::new(WindowOperator::new(spec, Sliced::new(slicing, lateness_ms, latest_first), late))
+                    let state =
+                        Sliced::new(slicing, lateness_ms, latest_first, spec.accumulators.ignore_order());
+                    Box::new(WindowOperator::new(spec, state, late))
                 }
                 Shape::Session { gap_ms } => {
                     Box::new(WindowOperator::new(spec, Sessions::new(gap_ms, lateness_ms), late))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::buffer::ScalarBuffer;
 use floodmark_base::Result;
-use floodmark_expr::{Rows, Value};
+use floodmark_expr::{RowKind, Rows, Value};
 use floodmark_runtime::monitor::{FailingRows, Pending};
 use floodmark_runtime::{Event, Input, Operator, Output, PassOn};
 use floodmark_state::keyed::{LOOKAHEAD, Slots};
@@ -61,6 +61,11 @@ pub(super) trait WindowState {
 
     /// Emits what a key's window holds now.
     fn evaluate(&self, key: &[u8], window: Window, cause: Cause, results: &mut Results);
+
+    /// The same just after a row has joined or left the window. The calls for one window skip no row between them.
+    fn revise(&mut self, key: &[u8], window: Window, (_, row): (RowKind, usize), results: &mut Results) {
+        self.evaluate(key, window, Cause::Row(row), results);
+    }
 
     /// No watermark below this fires or removes anything.
     fn due(&self) -> i64;
@@ -213,7 +218,7 @@ impl<S: WindowState> WindowOperator<S> {
                 Phase::Closed => continue,
             };
             match delay_ms {
-                Some(0) => self.state.evaluate(key, window, Cause::Row(row), &mut self.results),
+                Some(0) => self.state.revise(key, window, (arrived.rows.kind(row), row), &mut self.results),
                 Some(delay_ms) => delayed.add(key, window, arrived.now.saturating_add(delay_ms)),
                 None => {}
             }

@@ -1,12 +1,16 @@
 //! The state of TUMBLE, HOP and CUMULATE aggregates.
 
 use floodmark_base::Result;
+use floodmark_expr::RowKind;
 use floodmark_state::keyed::Slots;
 use floodmark_time::lifecycle::{Phase, cleanup_time, fire_time, phase};
 use floodmark_time::{MAX_WATERMARK, MIN_WATERMARK};
 
+use smallvec::SmallVec;
+
 use super::Window;
 use super::cells::Cells;
+use super::merged::MergedWindows;
 use super::operator::{Placement, WindowState};
 use super::results::{Cause, Results, SCRATCH_SLOTS};
 use super::slice::{NO_CELL, Slice, extend_with_cells};
@@ -23,6 +27,8 @@ pub(super) struct Sliced {
     /// The order in which the slices of a window are merged.
     latest_first: bool,
     cells: Cells,
+    /// Only where windows share slices, and the order of rows does not matter.
+    merged: Option<MergedWindows>,
     /// Windows up to this watermark have fired.
     fired_through: i64,
     /// No watermark below this fires or removes anything, as long as there are `known_slices` slices.
@@ -35,12 +41,13 @@ pub(super) struct Sliced {
 }
 
 impl Sliced {
-    pub(super) fn new(slicing: Slicing, lateness_ms: i64, latest_first: bool) -> Self {
+    pub(super) fn new(slicing: Slicing, lateness_ms: i64, latest_first: bool, ignores_order: bool) -> Self {
         Self {
             slicing,
             lateness_ms,
             latest_first,
             cells: Cells::new(slicing.slice_ms),
+            merged: (ignores_order && !slicing.is_tumbling()).then(MergedWindows::default),
             fired_through: MIN_WATERMARK,
             due: MAX_WATERMARK,
             known_slices: 0,
@@ -85,7 +92,15 @@ impl Sliced {
         cleanup_time(self.slicing.last_end(slice - 1), self.lateness_ms)
     }
 
+    /// The slots of a key's slices in a window, in the order in which they are merged.
+    fn cells_of(&self, key: u32, window: Window) -> SmallVec<[u32; 8]> {
+        in_merge_order(&self.cells, window, self.latest_first).filter_map(|slice| slice.get(key)).collect()
+    }
+
     fn remove_closed(&mut self, watermark: i64, results: &mut Results) {
+        if let Some(merged) = &mut self.merged {
+            merged.remove_closed(self.lateness_ms, watermark, results);
+        }
         while let Some(end) = self.cells.first_slice().filter(|&end| self.cleanup_time(end) <= watermark) {
             self.cells.remove_slice(end).into_iter().for_each(|(_, slot)| results.release(slot));
         }
@@ -223,12 +238,36 @@ impl WindowState for Sliced {
 
     fn evaluate(&self, key: &[u8], window: Window, cause: Cause, results: &mut Results) {
         let Some(key_slot) = self.cells.keys().find(key) else { return };
-        let into = 0;
-        let cells =
-            in_merge_order(&self.cells, window, self.latest_first).filter_map(|slice| slice.get(key_slot));
-        results.steps.extend(cells.map(|from| Step::Merge { from, into }));
+        let (cells, into) = (self.cells_of(key_slot, window), 0);
+        // A copy would cost as much as the cell has distinct values.
+        if let [only] = cells[..] {
+            return results.emit(key, window, only, cause);
+        }
+        results.steps.extend(cells.into_iter().map(|from| Step::Merge { from, into }));
         results.emit(key, window, into, cause);
         results.steps.push(Step::Clear { slot: into });
+    }
+
+    fn revise(&mut self, key: &[u8], window: Window, (kind, row): (RowKind, usize), results: &mut Results) {
+        let Some((mut windows, key_slot)) =
+            self.cells.keys().find(key).and_then(|slot| Some((self.merged.take()?, slot)))
+        else {
+            return self.evaluate(key, window, Cause::Row(row), results);
+        };
+        let merged = windows.get(key, window);
+        if let Some(slot) = merged.slot {
+            results.steps.push(Step::apply(kind, row, slot));
+        } else if merged.count_merge() {
+            let into = *merged.slot.insert(results.slots.acquire());
+            results
+                .steps
+                .extend(self.cells_of(key_slot, window).into_iter().map(|from| Step::Merge { from, into }));
+        }
+        match merged.slot {
+            Some(slot) => results.emit(key, window, slot, Cause::Row(row)),
+            None => self.evaluate(key, window, Cause::Row(row), results),
+        }
+        self.merged = Some(windows);
     }
 
     #[inline]
@@ -281,6 +320,6 @@ impl WindowState for Sliced {
     }
 
     fn size_bytes(&self) -> usize {
-        self.cells.size_bytes()
+        self.cells.size_bytes() + self.merged.as_ref().map_or(0, MergedWindows::size_bytes)
     }
 }

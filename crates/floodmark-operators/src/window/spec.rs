@@ -106,7 +106,10 @@ impl Spec {
         let two_phase_kind = two_phase_kind(query).filter(|_| !counts_rows && clock_delay_ms.is_none());
         let has_marked_lists = two_phase_kind.is_some_and(|kind| !matches!(kind, WindowKind::Session { .. }))
             && aggregates.iter().any(accumulators::is_distinct_list);
-        let usage = Usage { has_marked_lists, ..Usage::new(query.input.is_updating(), !revises) };
+        let is_cumulative =
+            matches!(query.windowing, Windowing::ByTime { kind: WindowKind::Cumulate { .. }, .. });
+        let usage =
+            Usage { has_marked_lists, is_cumulative, ..Usage::new(query.input.is_updating(), !revises) };
         let key_types: Vec<_> = keys.iter().map(|&key| columns[key].data_type.clone()).collect();
         Ok(Self {
             key_decoder: RowDecoder::new(&key_types),

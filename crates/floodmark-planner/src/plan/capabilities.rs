@@ -26,6 +26,8 @@ pub struct Capabilities {
     pub changelog_mode: ChangelogMode,
     /// Whether its sink takes updates and deletions although its mode is [`ChangelogMode::InsertOnly`].
     pub takes_any_change: bool,
+    /// Whether its sink has no use for the `-U` of any update.
+    pub ignores_old_rows: bool,
     /// What to advise for a query that updates, where that is refused.
     pub remedy_for_updates: Option<&'static str>,
     pub storage: Vec<Storage>,

@@ -30,7 +30,9 @@ use crate::position::{Point, Positions};
 /// About the most rows in one release: enough to spread the cost of a call, few enough to stay in the cache.
 const RELEASE_ROWS: usize = 16_384;
 /// Or about the most bytes, where rows are wide.
-const RELEASE_BYTES: usize = 8 << 20;
+const RELEASE_BYTES: usize = 2 << 20;
+/// A release that is this large and needs no copy is not made larger by one.
+const UNCOPIED_RELEASE_BYTES: usize = 64 << 10;
 
 /// Where nothing is ordered, no source waits for a slow channel, so its steps would pile up without end.
 const MAX_UNORDERED_STEPS: usize = 1 << 14;
@@ -275,6 +277,7 @@ impl<'a> Sequencer<'a> {
         while held_before - self.held_rows < RELEASE_ROWS
             && bytes < RELEASE_BYTES
             && self.next_point().is_some()
+            && (bytes < UNCOPIED_RELEASE_BYTES || !self.would_begin_copy(&merges))
         {
             bytes += self.release_from_first_run(&mut merges, &mut events)?;
         }
@@ -287,6 +290,13 @@ impl<'a> Sequencer<'a> {
             positions: merges.into_iter().map(|merge| merge.positions).collect(),
             events,
         }))
+    }
+
+    /// Whether the next rows would be the first that have to be merged with those of another run.
+    fn would_begin_copy(&self, merges: &[Merge]) -> bool {
+        let next = self.queue.peek().and_then(|Reverse(head)| self.runs.get(&head.run));
+        merges.iter().all(|merge| merge.runs.len() <= 1)
+            && next.is_some_and(|run| run.merge_index.is_none() && !merges[run.input].runs.is_empty())
     }
 
     fn collect_due_steps(&mut self) {

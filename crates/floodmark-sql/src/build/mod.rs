@@ -8,6 +8,7 @@
 
 mod dropped;
 mod order;
+mod read_fields;
 mod scan;
 mod sink;
 mod stateful;
@@ -33,6 +34,7 @@ use floodmark_runtime::{Graph, OperatorSpec, SourceSpec, Stream, TransformSpec};
 
 use self::dropped::Drops;
 use self::order::{Demands, Reader};
+use self::read_fields::ReadColumns;
 use self::scan::Scanned;
 use self::sink::Sinks;
 use crate::host::Host;
@@ -52,6 +54,10 @@ pub(crate) struct Builder<'a> {
     accumulated_tables: BTreeSet<usize>,
     /// Those that a temporal join reads versions of.
     versioned_tables: BTreeSet<usize>,
+    /// What is read of each scan, by its address.
+    read_columns: HashMap<*const Plan, ReadColumns>,
+    /// The plans whose updates need no `-U`.
+    without_old_rows: HashSet<*const Plan>,
     position_demands: Demands,
     /// The transforms and operators that [hold back](failing) rows.
     failing_sites: Vec<Stream>,
@@ -96,6 +102,8 @@ impl<'a> Builder<'a> {
             },
             options,
             host,
+            read_columns: HashMap::new(),
+            without_old_rows: HashSet::new(),
             position_demands: Demands::default(),
             failing_sites: Vec::new(),
             streams: HashMap::new(),
@@ -112,6 +120,8 @@ impl<'a> Builder<'a> {
     pub(crate) fn add_outputs<'o>(&mut self, outputs: &'o [Output]) -> Vec<(&'o Output, Error)> {
         self.accumulated_tables = scan::accumulated_tables(outputs);
         self.versioned_tables = scan::versioned_tables(outputs);
+        self.without_old_rows = sink::without_old_rows(self, outputs);
+        self.read_columns = read_fields::of_scans(outputs);
         self.environment.repeats_unchanged_results =
             outputs.iter().any(|output| sink::upsert_key(self, output).is_some());
         outputs.iter().for_each(|output| self.drops.find_readers(&output.plan));
@@ -205,7 +215,7 @@ impl<'a> Builder<'a> {
         if let Some(scanned) = self.scans.get(&std::ptr::from_ref(plan)) {
             return Ok(scanned.clone());
         }
-        let scanned = scan::build(self, table, projection)?;
+        let scanned = scan::build(self, plan, table, projection)?;
         self.scans.insert(plan, scanned.clone());
         Ok(scanned)
     }
@@ -275,7 +285,8 @@ impl<'a> Builder<'a> {
                 self.row_operator(plan, &deduplicate::normalize(input, key, &self.environment)?)
             }
             Node::Over(window) => {
-                self.row_operator(plan, &over::blueprint(window, &plan.columns, &self.environment)?)
+                let is_live = self.reads_live_rows(&window.input)?;
+                self.row_operator(plan, &over::blueprint(window, &plan.columns, is_live, &self.environment)?)
             }
             Node::TimeSort { input, time_column, then_by } => {
                 self.row_operator(plan, &time_sort::blueprint(input, *time_column, then_by)?)

@@ -5,19 +5,22 @@ use std::sync::Arc;
 
 use floodmark_base::{Result, bail, error};
 use floodmark_connectors::table::{self as connectors, BEFORE_IMAGE, ScanRequest, options_of};
-use floodmark_expr::{Evaluator, Expr};
+use floodmark_expr::{Evaluator, Expr, Field};
 use floodmark_operators::calc::{self, Projection};
 use floodmark_operators::changelog::{check, complete, retraction_order};
 use floodmark_operators::common::exchange::RowsExchange;
 use floodmark_operators::common::failing::{self, Site};
 use floodmark_operators::common::transform::cloned;
 use floodmark_operators::scan::{Generator, Holding, NULL_TIMESTAMP, Prepare};
-use floodmark_planner::plan::{Changelog, ColumnSource, Join, JoinStrategy, Node, Plan, Table, Watermark};
+use floodmark_planner::plan::{
+    Changelog, ColumnSource, Join, JoinStrategy, Node, Plan, Table, TableColumn, Watermark,
+};
 use floodmark_planner::{Diagnostic, Output};
 use floodmark_runtime::{SourceSpec, Stream, WatermarkSettings, WatermarkSpec};
 
 use super::Builder;
 use super::order::Reader;
+use super::read_fields::ReadColumns;
 use crate::settings::JobOptions;
 
 const EMIT_STRATEGY: &str = "scan.watermark.emit.strategy";
@@ -108,7 +111,12 @@ impl Scanned {
 }
 
 /// The columns of a table that `projection` lists.
-pub(super) fn build(builder: &mut Builder<'_>, table: &Arc<Table>, projection: &[usize]) -> Result<Scanned> {
+pub(super) fn build(
+    builder: &mut Builder<'_>,
+    scan: &Plan,
+    table: &Arc<Table>,
+    projection: &[usize],
+) -> Result<Scanned> {
     let mut notes = Vec::new();
     let options = read_time_options(table, &builder.options, &mut notes);
     let options = builder.check_table(table, options.map_err(|error| vec![error])).unwrap_or_default();
@@ -147,7 +155,10 @@ pub(super) fn build(builder: &mut Builder<'_>, table: &Arc<Table>, projection: &
     let strict: Vec<_> = expressions[..needed].iter().flat_map(Expr::columns).collect();
     let tolerated = read.iter().filter(|index| !strict.contains(index));
     let tolerated = tolerated.map(|&index| table.columns[index].column.name.as_str()).collect();
-    let mut read = ScanRequest { columns: read, tolerated, knows_old_rows: key.is_some() };
+    let wanted = builder.read_columns.get(&std::ptr::from_ref(scan)).filter(|_| !keeps_records);
+    let narrowed = wanted
+        .map_or_else(Vec::new, |wanted| narrowed_columns(table, &expressions, wanted, watermark.as_ref()));
+    let mut read = ScanRequest { columns: read, narrowed, tolerated, knows_old_rows: key.is_some() };
 
     let name = builder.unique_name(&table.name);
     let (mut stream, is_registered) = source(builder, &name, table, &mut read);
@@ -221,6 +232,28 @@ pub(super) fn build(builder: &mut Builder<'_>, table: &Arc<Table>, projection: &
     Ok(Scanned { stream, name, columns: kept, key })
 }
 
+/// The ROW columns of which the scan's `expressions` need only some fields, since only the parts `wanted` of them are read.
+fn narrowed_columns(
+    table: &Table,
+    expressions: &[Expr],
+    wanted: &ReadColumns,
+    watermark: Option<&Watermark>,
+) -> Vec<Field> {
+    let (mut wanted, mut read) = (wanted.clone(), ReadColumns::default());
+    watermark.into_iter().for_each(|watermark| wanted.add_whole(&watermark.expression));
+    for (index, expr) in expressions.iter().enumerate() {
+        match wanted.of(index) {
+            Some(parts) => read.add(expr, parts.clone()),
+            None => read.add_whole(expr),
+        }
+    }
+    let narrowed = table.columns.iter().enumerate().filter_map(|(index, TableColumn { column, .. })| {
+        let data_type = read.of(index)?.narrow(&column.data_type);
+        (data_type != column.data_type).then(|| Field::new(&column.name, data_type))
+    });
+    narrowed.collect()
+}
+
 /// Where a column is among those that are made. It is added if it is not yet.
 fn place(made: &mut Vec<usize>, column: usize) -> usize {
     made.iter().position(|&other| other == column).unwrap_or_else(|| {
@@ -282,7 +315,7 @@ pub(super) fn versioned_tables(outputs: &[Output]) -> BTreeSet<usize> {
     }))
 }
 
-fn tables_under<'a>(plans: impl IntoIterator<Item = &'a Arc<Plan>>) -> BTreeSet<usize> {
+pub(super) fn tables_under<'a>(plans: impl IntoIterator<Item = &'a Arc<Plan>>) -> BTreeSet<usize> {
     let table_of = |plan: &Plan| match &plan.node {
         Node::Scan { table, .. } => Some(table.declaration_index),
         _ => None,

@@ -1,5 +1,6 @@
 //! The end of a query: its constraints, and its sink.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use floodmark_base::{Result, bail};
@@ -10,6 +11,7 @@ use floodmark_operators::common::transform::cloned;
 use floodmark_operators::not_null::NotNull;
 use floodmark_operators::upsert;
 use floodmark_planner::Output;
+use floodmark_planner::plan::Node;
 use floodmark_planner::plan::{Changelog, Plan, Table};
 use floodmark_runtime::Stream;
 
@@ -84,6 +86,38 @@ pub(super) fn reader(builder: &Builder<'_>, output: &Output) -> Reader {
         Some(key) if !upsert::replaces_by_key(&output.plan, &key) => Reader::Retracting,
         _ => Reader::Any,
     }
+}
+
+/// The plans whose only reader is a sink that has no use for the `-U` of an update, by their addresses.
+pub(super) fn without_old_rows(builder: &Builder<'_>, outputs: &[Output]) -> HashSet<*const Plan> {
+    let roots = || outputs.iter().map(|output| &output.plan);
+    let mut readers = HashMap::<_, usize>::new();
+    for plan in Plan::inputs_first(roots()).into_iter().flat_map(|plan| plan.node.inputs()).chain(roots()) {
+        *readers.entry(Arc::as_ptr(plan)).or_default() += 1;
+    }
+    let ignores_them = |output: &&Output| {
+        let is_own_key = |key: Vec<usize>| {
+            output
+                .plan
+                .unique_key()
+                .is_some_and(|own| own.len() == key.len() && own.iter().all(|column| key.contains(column)))
+        };
+        output.sink.as_ref().is_some_and(|table| table.capabilities.ignores_old_rows)
+            || upsert_key(builder, output).is_some_and(is_own_key)
+    };
+    let mut plans = HashSet::new();
+    for mut plan in outputs.iter().filter(ignores_them).map(|output| &output.plan) {
+        while readers[&Arc::as_ptr(plan)] == 1 {
+            plans.insert(Arc::as_ptr(plan));
+            match &plan.node {
+                Node::Calc { input, filter: None, projection } if Site::of(projection).is_none() => {
+                    plan = input
+                }
+                _ => break,
+            }
+        }
+    }
+    plans
 }
 
 fn to_host(

@@ -1,5 +1,7 @@
 //! Adds the operators that keep state: aggregates, windows, joins, and those that go row by row.
 
+use std::sync::Arc;
+
 use floodmark_base::{Result, bail};
 use floodmark_operators::common::exchange::RowsExchange;
 use floodmark_operators::common::ties;
@@ -10,6 +12,7 @@ use floodmark_planner::plan::{Join, JoinStrategy, Node, Plan, Windowing};
 use floodmark_runtime::{Graph, Stream};
 
 use super::Builder;
+use super::scan::tables_under;
 use crate::settings::MAX_WINDOWS_PER_RECORD;
 
 impl Builder<'_> {
@@ -32,6 +35,7 @@ impl Builder<'_> {
             late_rows,
             decides_by_position,
             demand: self.position_demands.of(plan),
+            emits_old_rows: !self.without_old_rows.contains(&std::ptr::from_ref(plan)),
             is_bounded: self.graph.is_bounded(all_rows),
         });
         let results = self.operator(blueprint.name, spec, &inputs)?;
@@ -41,13 +45,33 @@ impl Builder<'_> {
 
     pub(super) fn group_aggregate(&mut self, plan: &Plan, query: &group::Query<'_>) -> Result<Stream> {
         let is_live = self.reads_live_rows(query.input)?;
-        let described = group::describe(query, is_live, self.position_demands.of(plan), &self.environment)?;
+        let described = group::describe(
+            query,
+            is_live,
+            self.meets_many_rows(query),
+            self.position_demands.of(plan),
+            &self.environment,
+        )?;
         if described.needs_positions {
             self.position_demands.add(query.input);
         }
         let results = self.operator(described.name, described.spec, &[(query.input, query.keys)])?;
         self.failing_sites.extend(described.holds_back_rows.then_some(results));
         Ok(results)
+    }
+
+    /// Whether the aggregate that is being added goes to a regular join in which each result meets many rows: those of its own
+    /// table, or all, if it has no keys.
+    fn meets_many_rows(&self, query: &group::Query<'_>) -> bool {
+        let tables = tables_under([query.input]);
+        self.path.windows(2).any(|pair| match &pair[0].0.node {
+            Node::Join(Join { strategy: JoinStrategy::Regular, left, right, .. }) => {
+                let other = if Arc::ptr_eq(left, &pair[1].0) { right } else { left };
+                !is_aggregated(other)
+                    && (query.keys.is_empty() || !tables_under([other]).is_disjoint(&tables))
+            }
+            _ => false,
+        })
     }
 
     pub(super) fn window_aggregate(&mut self, query: &window::Query<'_>) -> Result<Stream> {
@@ -128,5 +152,13 @@ impl Builder<'_> {
             );
         }
         plan.node.inputs().into_iter().try_for_each(|input| self.refuse_stream_of_host(input))
+    }
+}
+
+fn is_aggregated(plan: &Plan) -> bool {
+    match &plan.node {
+        Node::GroupAggregate { .. } | Node::WindowAggregate { .. } => true,
+        Node::Scan { .. } => false,
+        node => node.inputs().into_iter().all(|input| is_aggregated(input)),
     }
 }

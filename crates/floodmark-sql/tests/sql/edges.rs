@@ -129,7 +129,8 @@ fn attempts_at_a_pattern_count_as_state() {
     let rows = (0..300).map(|time| format!("{time}\n")).collect::<Vec<_>>().concat();
     let script = format!(
         "SET 'floodmark.state.max-memory' = '1 mb'; {}
-         SELECT * FROM t MATCH_RECOGNIZE (ORDER BY ts MEASURES d.ms AS ms PATTERN (a+? b+? c+? d) DEFINE d AS d.ms < 0)",
+         SELECT * FROM t MATCH_RECOGNIZE (ORDER BY ts MEASURES d.ms AS ms PATTERN (a+? b+? c+? d)
+           DEFINE d AS SUM(a.ms) + SUM(b.ms) + SUM(c.ms) < 0)",
         table("t", TIMED, 0, "csv")
     );
     let error = Workspace::new(&[rows]).run(&script).unwrap_err();

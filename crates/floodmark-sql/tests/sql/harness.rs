@@ -1,5 +1,6 @@
 //! Runs a script over files in a folder of its own, and replays its results into a table.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -137,18 +138,18 @@ impl Workspace {
 
     /// The table that the changes so far add up to, sorted.
     pub(crate) fn table(&self) -> Vec<Row> {
-        let mut table = Vec::new();
+        let mut rows = BTreeMap::<Row, Vec<Row>>::new();
         for (kind, row) in self.changes() {
-            if self.results.upsert_key.is_some() {
-                table.retain(|other: &Row| other[0] != row[0]);
-                table.extend(kind.is_addition().then_some(row));
-            } else if kind.is_addition() {
-                table.push(row);
-            } else {
-                let index = table.iter().position(|other| *other == row);
-                table.swap_remove(index.unwrap_or_else(|| panic!("{row:?} is retracted but absent")));
+            let is_upsert = self.results.upsert_key.is_some();
+            let equal = rows.entry(if is_upsert { row[..1].to_vec() } else { row.clone() }).or_default();
+            if is_upsert {
+                equal.clear();
+            } else if !kind.is_addition() {
+                assert!(equal.pop().is_some(), "{row:?} is retracted but absent");
             }
+            equal.extend(kind.is_addition().then_some(row));
         }
+        let mut table: Vec<_> = rows.into_values().flatten().collect();
         table.sort();
         table
     }

@@ -12,7 +12,7 @@ mod timers;
 mod values;
 
 pub use small_set::SmallSet;
-pub use table::{KeyTable, LOOKAHEAD, Slots, SmallBytes};
+pub use table::{KeyTable, LOOKAHEAD, Slots, SmallBytes, compare, is_same};
 pub use time_to_live::Lifetimes;
 pub use timers::{Due, Timers};
 pub use values::{KeyValue, KeyedState, State};

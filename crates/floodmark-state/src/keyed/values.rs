@@ -96,6 +96,12 @@ impl<V: KeyValue, T: Serialize + DeserializeOwned> KeyedState<V, T> {
         self.keys.slot(key)
     }
 
+    /// Starts to fetch what [`slot`](Self::slot) will need first.
+    #[inline]
+    pub fn prefetch(&self, key: &[u8]) {
+        self.keys.prefetch_key(key);
+    }
+
     #[inline]
     pub fn key(&self, slot: u32) -> &[u8] {
         self.keys.key(slot)

@@ -46,8 +46,9 @@ struct KeyWriter<'a>(&'a mut Vec<u8>);
 impl KeyWriter<'_> {
     #[inline]
     fn put<const N: usize>(&mut self, tag: Tag, bytes: [u8; N]) -> Written {
-        self.0.push(tag as u8);
-        self.0.extend_from_slice(&bytes);
+        let mut tagged = [tag as u8; 1 + size_of::<u128>()];
+        tagged[1..=N].copy_from_slice(&bytes);
+        self.0.extend_from_slice(&tagged[..=N]);
         Ok(())
     }
 

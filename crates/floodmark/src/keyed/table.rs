@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hasher};
 
+use floodmark_state::keyed::is_same;
 use floodmark_time::EpochMillis;
 use floodmark_time::window::TimeDomain;
 use foldhash::fast::RandomState;
@@ -26,6 +27,8 @@ const MIN_SHRINKABLE_SLOTS: usize = 1024;
 pub(super) struct KeyBytes<'a> {
     pub(super) bytes: &'a [u8],
     pub(super) hash: u64,
+    /// Where the key was a little while ago, or another with much the same hash.
+    pub(super) likely_slot: Option<Slot>,
 }
 
 /// All that a checkpoint keeps of a key.
@@ -89,16 +92,19 @@ fn bytes_at<L: KeyedLogic>(entries: &[Option<Entry<L>>], slot: Slot) -> &[u8] {
 impl<L: KeyedLogic> KeyTable<L> {
     #[inline]
     pub(super) fn hashed<'a>(&self, bytes: &'a [u8]) -> KeyBytes<'a> {
-        KeyBytes { bytes, hash: hash(&self.hasher, bytes) }
+        KeyBytes { bytes, hash: hash(&self.hasher, bytes), likely_slot: None }
     }
 
     #[inline]
     pub(super) fn find(&self, key: KeyBytes<'_>) -> Option<Slot> {
-        self.index.find(key.hash, |&slot| bytes_at(&self.entries, slot) == key.bytes).copied()
+        let holds_key = |&slot: &Slot| {
+            self.entries[slot as usize].as_ref().is_some_and(|entry| is_same(&entry.bytes, key.bytes))
+        };
+        key.likely_slot.filter(holds_key).or_else(|| self.index.find(key.hash, holds_key).copied())
     }
 
     /// The slot of a key, which starts empty if it is new. [`settle`](Self::settle) must follow.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find_or_insert(&mut self, bytes: KeyBytes<'_>, key: L::Key) -> Slot {
         self.find(bytes).unwrap_or_else(|| {
             self.insert(bytes, Keyed { key, state: Default::default(), timers: Timers::default() })
@@ -121,6 +127,7 @@ impl<L: KeyedLogic> KeyTable<L> {
     }
 
     /// Adds a key that is not there. [`settle`](Self::settle) must follow.
+    #[inline(never)]
     pub(super) fn insert(&mut self, key: KeyBytes<'_>, keyed: Keyed<L>) -> Slot {
         let slot = self.free_slots.pop().unwrap_or_else(|| {
             self.entries.push(None);
@@ -144,7 +151,7 @@ impl<L: KeyedLogic> KeyTable<L> {
     }
 
     /// Takes note of what a call has done to a key: queues its timers, or forgets it if it has nothing left.
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&mut self, slot: Slot) {
         let Some(Entry { keyed, .. }) = self.get_mut(slot) else { return };
         if !keyed.timers.take_has_changed() && !keyed.state.is_empty() {
@@ -153,6 +160,7 @@ impl<L: KeyedLogic> KeyTable<L> {
         if keyed.state.is_empty() && keyed.timers.is_empty() { self.remove(slot) } else { self.enqueue(slot) }
     }
 
+    #[inline(never)]
     fn enqueue(&mut self, slot: Slot) {
         let Some(entry) = &mut self.entries[slot as usize] else { return };
         for domain in DOMAINS {
@@ -170,6 +178,7 @@ impl<L: KeyedLogic> KeyTable<L> {
         }
     }
 
+    #[inline(never)]
     fn remove(&mut self, slot: Slot) {
         let Some(entry) = self.entries[slot as usize].take() else { return };
         if let Ok(found) = self.index.find_entry(hash(&self.hasher, &entry.bytes), |&other| other == slot) {

@@ -53,8 +53,14 @@ pub(crate) struct ProcessState {
 }
 
 impl KeyState for ProcessState {
+    #[inline]
     fn is_empty(&self) -> bool {
         self.cells.is_empty()
+    }
+
+    #[inline]
+    fn touch(&self) {
+        self.cells.touch();
     }
 
     fn held_bytes(&self) -> usize {
@@ -79,7 +85,7 @@ impl<K: Key, T: Data, O: Data, F: Handler<K, T, O>> ProcessLogic<K, T, O, F> {
         Self { function: Arc::new(function), final_timers: 0, types: PhantomData }
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(
         &mut self,
         call: Call<T>,
@@ -123,6 +129,7 @@ impl<K: Key, T: Data, O: Data, F: Handler<K, T, O>> KeyedLogic for ProcessLogic<
     type State = ProcessState;
     type Tag = Purpose;
 
+    #[inline]
     fn on_record(&mut self, record: T, timestamp: EpochMillis, scope: &mut Scope<'_, Self>) -> Result<()> {
         self.call(Call::Element(record), timestamp, None, scope)
     }

@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 
+use floodmark_state::keyed::is_same;
 use floodmark_time::EpochMillis;
 use floodmark_time::duration::millis;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::{Contents, Erased, StateTtlConfig};
 use crate::Result;
@@ -78,20 +80,19 @@ impl Cell {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Cells(Vec<Cell>);
+pub(crate) struct Cells(SmallVec<[Cell; 1]>);
 
 impl Cells {
+    #[inline]
     pub(super) fn open<C: Contents>(
         &mut self,
         name: &'static str,
         ttl: Option<StateTtlConfig>,
         now: Now,
     ) -> Result<(&mut C, Lease)> {
-        let index = self.0.iter().position(|cell| cell.name == name).unwrap_or_else(|| {
-            self.0.reserve_exact(1);
-            self.0.push(Cell { name: name.into(), contents: Erased::new(C::default()), sweeps: None });
-            self.0.len() - 1
-        });
+        let has_name = |cell: &Cell| is_same(cell.name.as_bytes(), name.as_bytes());
+        let index =
+            self.0.iter().position(has_name).unwrap_or_else(|| self.add(name, Erased::new(C::default())));
         let Cell { contents, sweeps, .. } = &mut self.0[index];
         let contents = contents.get_mut().map_err(|error| error.at(format_args!("the state {name:?}")))?;
         let Some(StateTtlConfig { ttl, domain }) = ttl else {
@@ -112,8 +113,28 @@ impl Cells {
         Ok((contents, Lease { now, expires_at }))
     }
 
+    #[cold]
+    fn add(&mut self, name: &'static str, contents: Erased) -> usize {
+        self.0.reserve_exact(1);
+        self.0.push(Cell { name: name.into(), contents, sweeps: None });
+        self.0.len() - 1
+    }
+
+    /// Brings the contents into the processor's cache.
+    #[inline]
+    pub(crate) fn touch(&self) {
+        self.0.iter().for_each(|cell| cell.contents.touch());
+    }
+
     /// After a call of the function: frees the cells that are empty, and sets the timers of new ones.
+    #[inline]
     pub(crate) fn settle(&mut self, timers: &mut Timers<Purpose>) {
+        if self.0.iter().any(|cell| cell.sweeps.is_some() || cell.contents.is_empty()) {
+            self.settle_each(timers);
+        }
+    }
+
+    fn settle_each(&mut self, timers: &mut Timers<Purpose>) {
         while let Some(index) = self.0.iter().position(|cell| cell.contents.is_empty()) {
             let timer = self.0.swap_remove(index).timer();
             if let Some((domain, time)) = timer.filter(|_| self.0.iter().all(|other| other.timer() != timer))
@@ -149,6 +170,7 @@ impl Cells {
         });
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -19,6 +19,11 @@ pub(crate) trait Contents: Default + Serialize + DeserializeOwned + Send + 'stat
     }
 
     fn remove_expired(&mut self, _now: EpochMillis) {}
+
+    /// Reads what the next access will most likely need.
+    fn touch(&self) {
+        std::hint::black_box(self.is_empty());
+    }
 }
 
 trait AnyContents: Any + Send {
@@ -26,6 +31,7 @@ trait AnyContents: Any + Send {
     fn is_empty(&self) -> bool;
     fn size_bytes(&self) -> usize;
     fn remove_expired(&mut self, now: EpochMillis);
+    fn touch(&self) {}
 }
 
 impl<C: Contents> AnyContents for C {
@@ -43,6 +49,10 @@ impl<C: Contents> AnyContents for C {
 
     fn remove_expired(&mut self, now: EpochMillis) {
         Contents::remove_expired(self, now);
+    }
+
+    fn touch(&self) {
+        Contents::touch(self);
     }
 }
 
@@ -73,8 +83,11 @@ impl Erased {
         Self(Box::new(contents))
     }
 
+    #[inline]
     pub(crate) fn get_mut<C: Contents>(&mut self) -> Result<&mut C> {
-        if let Some(Restored(bytes)) = (&*self.0 as &dyn Any).downcast_ref() {
+        if !(&*self.0 as &dyn Any).is::<C>()
+            && let Some(Restored(bytes)) = (&*self.0 as &dyn Any).downcast_ref()
+        {
             *self = Self::new(decode::<C>(bytes)?);
         }
         (&mut *self.0 as &mut dyn Any)
@@ -82,6 +95,12 @@ impl Erased {
             .ok_or_else(|| error!(Invalid, "it is also used with another type than {}", type_name::<C>()))
     }
 
+    #[inline]
+    pub(crate) fn touch(&self) {
+        self.0.touch();
+    }
+
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -182,6 +182,10 @@ impl<K: Data + Ord, V: Data> Contents for Map<K, V> {
         self.map.is_empty()
     }
 
+    fn touch(&self) {
+        std::hint::black_box(self.map.last_key_value().map(|(_, entry)| entry.is_live_at(0)));
+    }
+
     fn size_bytes(&self) -> usize {
         self.map.len() * size_of::<(K, Expiring<V>)>()
     }

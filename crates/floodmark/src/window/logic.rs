@@ -102,8 +102,12 @@ impl<K: Key, T: Data, H: Keeper<T>, O: Data> KeyedLogic for WindowLogic<K, T, H,
             Some(TimeDomain::ProcessingTime) => Timestamp::from_millis(scope.times.processing_time),
             None => Timestamp::from_millis(timestamp),
         };
-        self.assigned.clear();
-        rules.assigner.assign_windows(&record, time, &mut self.assigned);
+        let is_in_last_window = rules.is_tumbling
+            && matches!(self.assigned[..], [last] if last.start() <= time && time < last.end());
+        if !is_in_last_window {
+            self.assigned.clear();
+            rules.assigner.assign_windows(&record, time, &mut self.assigned);
+        }
         // Most records go into one window that is open and exists already.
         if let [window] = self.assigned[..]
             && rules.has_default_trigger

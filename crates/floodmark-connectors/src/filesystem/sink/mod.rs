@@ -10,6 +10,7 @@ mod writer;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use floodmark_base::{Batch, Result, io_error};
@@ -50,6 +51,16 @@ pub trait FileEncoder<B> {
         0
     }
 
+    /// The memory that it takes for what it holds back.
+    fn memory_bytes(&self) -> usize {
+        0
+    }
+
+    /// Appends what it holds back, so that this memory is free.
+    fn flush(&mut self, _out: &mut Vec<u8>) -> Result<()> {
+        Ok(())
+    }
+
     /// Appends what completes the file.
     fn finish(self: Box<Self>, _out: &mut Vec<u8>) -> Result<()> {
         Ok(())
@@ -79,6 +90,8 @@ pub struct FileSink<F> {
     format: Arc<F>,
     rolling: RollingPolicy,
     success_file: Option<String>,
+    /// What the encoders of all its writers in this process take.
+    memory_bytes: Arc<AtomicUsize>,
     /// The run, until it has removed the hidden files of earlier runs.
     uncleaned: Mutex<Option<Run>>,
 }
@@ -86,7 +99,14 @@ pub struct FileSink<F> {
 impl<F: FileFormat> FileSink<F> {
     pub fn new(folder: impl Into<PathBuf>, format: F, rolling: RollingPolicy) -> Self {
         let (folder, format) = (folder.into(), Arc::new(format));
-        Self { folder, format, rolling, success_file: None, uncleaned: Mutex::default() }
+        Self {
+            folder,
+            format,
+            rolling,
+            success_file: None,
+            memory_bytes: Arc::default(),
+            uncleaned: Mutex::default(),
+        }
     }
 
     /// Also makes an empty file of this name in each folder that it commits to.

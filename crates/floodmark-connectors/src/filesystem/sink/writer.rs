@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use floodmark_base::{AnyBatch, Result};
@@ -19,6 +19,11 @@ use super::{FileEncoder, FileFormat, FileSink, RollingPolicy};
 const FILE_BUFFER_BYTES: usize = 256 << 10;
 /// All files are written to when this much has gathered for them together.
 const WRITER_BUFFER_BYTES: usize = 16 << 20;
+
+/// What the encoders of all a sink's writers may hold back together.
+const SINK_MEMORY_BYTES: usize = 384 << 20;
+/// To make room, a file that holds back less than this is closed. Flushed, it would keep much of that as metadata.
+const LEAST_FLUSHED_BYTES: usize = 8 << 20;
 
 /// What Flink takes for the one of the two intervals that is not set.
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(30 * 60);
@@ -37,6 +42,9 @@ pub(super) struct FileWriter<F: FileFormat> {
     open: BTreeMap<String, OpenFile<F::Batch>>,
     closed: Vec<Part>,
     gathered_bytes: usize,
+    /// What its encoders take, and what those of the whole sink do.
+    memory_bytes: usize,
+    sink_memory_bytes: Arc<AtomicUsize>,
 }
 
 struct OpenFile<B> {
@@ -74,6 +82,8 @@ impl<F: FileFormat> FileWriter<F> {
             open: BTreeMap::new(),
             closed: Vec::new(),
             gathered_bytes: 0,
+            memory_bytes: 0,
+            sink_memory_bytes: Arc::clone(&sink.memory_bytes),
         }
     }
 
@@ -111,11 +121,45 @@ impl<F: FileFormat> FileWriter<F> {
     }
 }
 
+impl<F: FileFormat> FileWriter<F> {
+    /// Tells the other writers what this one's encoders take now, and gives what all take.
+    fn count_memory(&mut self) -> usize {
+        let now_bytes = self.open.values().map(|file| file.encoder.memory_bytes()).sum();
+        let change = usize::wrapping_sub(now_bytes, std::mem::replace(&mut self.memory_bytes, now_bytes));
+        self.sink_memory_bytes.fetch_add(change, Ordering::Relaxed).wrapping_add(change)
+    }
+
+    /// Frees a quarter of this writer's memory, from the files that take most.
+    fn make_room(&mut self) -> Result<()> {
+        let mut files: Vec<_> =
+            self.open.iter().map(|(folder, file)| (file.encoder.memory_bytes(), folder.clone())).collect();
+        files.sort_unstable();
+        let mut freed_bytes = 0;
+        while let Some((bytes, folder)) = files.pop_if(|_| 4 * freed_bytes < self.memory_bytes) {
+            freed_bytes += bytes;
+            let Some(mut file) = self.open.remove(&folder) else { continue };
+            if bytes < LEAST_FLUSHED_BYTES {
+                self.closed.push(file.close()?);
+            } else {
+                file.encoder.flush(&mut file.part.buffer)?;
+                file.part.write_buffer()?;
+                file.part.buffer = Vec::new();
+                self.open.insert(folder, file);
+            }
+        }
+        self.count_memory();
+        Ok(())
+    }
+}
+
 impl<F: FileFormat> SinkWriter for FileWriter<F> {
     fn write(&mut self, batch: AnyBatch) -> Result<()> {
         let batch = batch.downcast::<F::Batch>()?;
         for (subfolder, rows) in self.format.partition(&batch)? {
             self.write_rows(subfolder, &batch, &rows)?;
+        }
+        if !self.format.is_row_by_row() && self.count_memory() > SINK_MEMORY_BYTES {
+            self.make_room()?;
         }
         if self.gathered_bytes >= WRITER_BUFFER_BYTES {
             self.gathered_bytes = 0;
@@ -136,6 +180,8 @@ impl<F: FileFormat> SinkWriter for FileWriter<F> {
         {
             self.closed.push(file.close()?);
         }
+
+        self.count_memory();
 
         let closed = self.closed.iter_mut().map(|part| (part, true));
         let mut files = Vec::new();

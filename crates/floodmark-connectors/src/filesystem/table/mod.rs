@@ -1,6 +1,7 @@
 //! The declaration of the connector `filesystem`.
 
 mod bulk_file;
+mod bulk_output;
 mod partition_path;
 mod sink;
 mod source;

@@ -1,25 +1,21 @@
 //! Writing with the connector `filesystem`.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use arrow::row::{RowConverter, SortField};
 use floodmark_base::options::Options;
 use floodmark_base::{Result, bail};
 use floodmark_expr::{Field, Rows, Value, arrow_error};
-use floodmark_formats::{BulkWriter, EncodeRequest, Encoder, Encoding, FormatOptions, format_named};
+use floodmark_formats::{EncodeRequest, Encoder, Encoding, FormatOptions, format_named};
 use floodmark_planner::plan::ColumnSource;
 use floodmark_runtime::Sink;
 use foldhash::{HashMap, HashMapExt};
-use parking_lot::Mutex;
 
+use super::bulk_output::BulkOutput;
 use super::local_path;
 use super::partition_path::{self, DEFAULT_NULL_NAME};
 use crate::filesystem::sink::{FileEncoder, FileFormat, FileSink, RollingPolicy, push_escaped};
 use crate::table::TableContext;
-
-/// How many rows go to a file of a bulk format before its size is looked at again.
-const BULK_STEP_ROWS: usize = 8192;
 
 pub(super) fn sink(TableContext { table, options, session, .. }: TableContext<'_>) -> Result<Arc<dyn Sink>> {
     let folder = local_path(options.required("path")?)?;
@@ -135,12 +131,15 @@ impl FileFormat for TableFiles {
         let keys = RowConverter::new(fields)
             .and_then(|converter| converter.convert_columns(&columns))
             .map_err(arrow_error)?;
-        let (mut places, mut folders) = (HashMap::new(), Vec::new());
+        let (mut places, mut folders, mut place) = (HashMap::new(), Vec::new(), 0);
         for row in 0..rows.len() {
-            let place = *places.entry(keys.row(row)).or_insert_with(|| {
-                folders.push((self.folder_of(rows, row), Vec::new()));
-                folders.len() - 1
-            });
+            // Neighbouring rows mostly go to the same folder.
+            if row == 0 || keys.row(row) != keys.row(row - 1) {
+                place = *places.entry(keys.row(row)).or_insert_with(|| {
+                    folders.push((self.folder_of(rows, row), Vec::new()));
+                    folders.len() - 1
+                });
+            }
             folders[place].1.push(row as u32);
         }
         Ok(folders)
@@ -152,11 +151,7 @@ impl FileFormat for TableFiles {
             Encoding::Records(encoder) => {
                 Box::new(LineFile { header: encoder.header(), encoder: Arc::clone(encoder), columns })
             }
-            Encoding::Bulk(encoder) => {
-                let written = SharedBuffer::default();
-                let writer = encoder.create(Box::new(written.clone()))?;
-                Box::new(BulkFile { writer, written, columns, handed_over_bytes: 0 })
-            }
+            Encoding::Bulk(encoder) => Box::new(BulkOutput::new(encoder.as_ref(), columns)?),
         })
     }
 }
@@ -180,47 +175,5 @@ impl FileEncoder<Rows> for LineFile {
             out.len() >= full_at
         });
         Ok(filling_row.map_or(rows.len(), |index| index + 1))
-    }
-}
-
-struct BulkFile {
-    writer: Box<dyn BulkWriter>,
-    written: SharedBuffer,
-    columns: Vec<usize>,
-    handed_over_bytes: usize,
-}
-
-impl FileEncoder<Rows> for BulkFile {
-    fn encode(&mut self, batch: &Rows, rows: &[u32], out: &mut Vec<u8>, _full_at: usize) -> Result<usize> {
-        let rows = &rows[..rows.len().min(BULK_STEP_ROWS)];
-        self.writer.write(batch.with_columns(batch.select(&self.columns))?.take(rows)?.columns())?;
-        let mut written = self.written.0.lock();
-        self.handed_over_bytes += written.len();
-        out.append(&mut written);
-        Ok(rows.len())
-    }
-
-    fn held_bytes(&self) -> usize {
-        self.writer.size_bytes().saturating_sub(self.handed_over_bytes)
-    }
-
-    fn finish(self: Box<Self>, out: &mut Vec<u8>) -> Result<()> {
-        self.writer.finish()?;
-        out.append(&mut self.written.0.lock());
-        Ok(())
-    }
-}
-
-/// Lets the bytes be taken from under a writer that owns its destination.
-#[derive(Clone, Default)]
-struct SharedBuffer(Arc<Mutex<Vec<u8>>>);
-
-impl Write for SharedBuffer {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.lock().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
     }
 }

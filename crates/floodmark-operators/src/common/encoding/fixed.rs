@@ -1,12 +1,12 @@
 //! Values of a fixed width.
 
-use arrow::array::{Array, ArrayData, ArrayRef, NullBufferBuilder, make_array};
+use arrow::array::{Array, ArrayData, ArrayRef, make_array};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{ArrowNativeType, DataType as ArrowType};
 use floodmark_base::Result;
 use floodmark_expr::arrow_error;
 
-use super::{NULL, PRESENT, damaged};
+use super::{NULL, PRESENT, damaged, nulls_at};
 
 /// A number with an order-preserving form of `N` bytes.
 pub(super) trait Ordered<const N: usize>: ArrowNativeType {
@@ -83,6 +83,19 @@ impl Column {
     pub(super) fn write(&self, bytes: &mut [u8], cursors: &mut [usize]) {
         with_number!(self.data.data_type(), write_numbers(&self.data, bytes, cursors));
     }
+
+    #[inline]
+    pub(super) fn write_one(&self, row: usize, out: &mut Vec<u8>) {
+        with_number!(self.data.data_type(), write_number(&self.data, row, out));
+    }
+}
+
+#[inline]
+fn write_number<T: Ordered<N>, const N: usize>(data: &ArrayData, row: usize, out: &mut Vec<u8>) {
+    let (marker, bytes) =
+        if data.is_valid(row) { (PRESENT, data.buffer::<T>(0)[row].to_ordered()) } else { (NULL, [0; N]) };
+    out.push(marker);
+    out.extend_from_slice(&bytes);
 }
 
 fn write_numbers<T: Ordered<N>, const N: usize>(data: &ArrayData, bytes: &mut [u8], cursors: &mut [usize]) {
@@ -114,12 +127,14 @@ fn read_numbers<T: Ordered<N>, const N: usize>(
     data_type: &ArrowType,
     rests: &mut [&[u8]],
 ) -> Result<ArrayRef> {
-    let (mut values, mut nulls) = (Vec::with_capacity(rests.len()), NullBufferBuilder::new(rests.len()));
-    for rest in rests {
-        let value = read::<T, N>(rest).ok_or_else(damaged)?;
-        nulls.append(value.is_some());
-        values.push(value.unwrap_or_default());
+    let (mut values, mut null_rows) = (vec![T::default(); rests.len()], Vec::new());
+    for (row, (value, rest)) in values.iter_mut().zip(rests).enumerate() {
+        match read::<T, N>(rest).ok_or_else(damaged)? {
+            Some(number) => *value = number,
+            None => null_rows.push(row),
+        }
     }
-    let data = ArrayData::builder(data_type.clone()).len(values.len()).nulls(nulls.finish());
+    let data =
+        ArrayData::builder(data_type.clone()).len(values.len()).nulls(nulls_at(&null_rows, values.len()));
     data.add_buffer(Buffer::from_vec(values)).build().map(make_array).map_err(arrow_error)
 }

@@ -17,12 +17,13 @@ mod text;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Int8Array};
-use arrow::buffer::OffsetBuffer;
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, BooleanBufferBuilder, Int8Array};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType as ArrowType;
 use floodmark_base::{Error, Result, error};
 use floodmark_expr::{DataType, Rows, Value, build_array, canonical_floats};
 use floodmark_planner::plan::{Column, SortKey};
+pub(crate) use text::copy_short;
 
 /// The version of the encoding, which is part of the name of every state that holds it.
 pub(crate) const VERSION: u32 = 1;
@@ -75,11 +76,7 @@ impl EncodedRows {
 
     #[inline]
     pub(crate) fn push(&mut self, row: &[u8]) {
-        self.push_with(|bytes| match <&[u8; WORD_BYTES]>::try_from(row) {
-            // A copy of known length needs no call.
-            Ok(word) => bytes.extend_from_slice(word),
-            Err(_) => bytes.extend_from_slice(row),
-        });
+        self.push_with(|bytes| append(bytes, row));
     }
 
     /// Adds the row that `write` appends. Rows laid end to end are the row with the columns of both.
@@ -99,6 +96,34 @@ impl EncodedRows {
     pub(crate) fn into_array(self) -> Result<ArrayRef> {
         let offsets = self.offsets.iter().map(|&offset| text::offset(offset)).collect::<Result<_>>()?;
         Ok(Arc::new(BinaryArray::new(OffsetBuffer::new(offsets), self.bytes.into(), None)))
+    }
+}
+
+/// Spares the commonest key a call, since a copy of known length needs none.
+#[inline]
+pub(crate) fn append(bytes: &mut Vec<u8>, row: &[u8]) {
+    match <&[u8; WORD_BYTES]>::try_from(row) {
+        Ok(word) => bytes.extend_from_slice(word),
+        Err(_) => bytes.extend_from_slice(row),
+    }
+}
+
+/// Encodes single rows of a batch, where few of them are needed.
+pub(crate) struct RowEncoder(Vec<Source>);
+
+impl RowEncoder {
+    pub(crate) fn new(columns: &[ArrayRef]) -> Self {
+        Self(columns.iter().map(|column| Source::of(column)).collect())
+    }
+
+    pub(crate) fn write(&self, row: usize, out: &mut Vec<u8>) {
+        for source in &self.0 {
+            match source {
+                Source::Fixed(column) => column.write_one(row, out),
+                Source::Text(column) => column.write_one(row, out),
+                Source::Encoded(rows) => out.extend_from_slice(rows.get(row)),
+            }
+        }
     }
 }
 
@@ -142,6 +167,12 @@ pub(crate) fn encode_bigint(value: i64) -> [u8; 9] {
     bytes
 }
 
+/// One BIGINT, unless it is NULL.
+#[inline]
+pub(crate) fn decode_bigint(bytes: &[u8; WORD_BYTES]) -> Option<i64> {
+    fixed::read(&mut &bytes[..]).flatten()
+}
+
 /// Bytes that compare as ORDER BY would compare the rows. They cannot be decoded.
 pub(crate) fn encode_order(rows: &Rows, order_by: &[SortKey]) -> EncodedRows {
     let encode_one = |key: &SortKey| {
@@ -154,10 +185,13 @@ pub(crate) fn encode_order(rows: &Rows, order_by: &[SortKey]) -> EncodedRows {
         }
         column
     };
+    if let [only] = order_by {
+        return encode_one(only);
+    }
     let columns: Vec<_> = order_by.iter().map(encode_one).collect();
     let mut joined = EncodedRows::default();
     for row in 0..rows.len() {
-        joined.push_with(|bytes| columns.iter().for_each(|column| bytes.extend_from_slice(column.get(row))));
+        joined.push_with(|bytes| columns.iter().for_each(|column| append(bytes, column.get(row))));
     }
     joined
 }
@@ -213,11 +247,21 @@ impl Source {
 #[derive(Debug, Clone)]
 pub(crate) struct RowDecoder {
     types: Vec<(DataType, ArrowType)>,
+    /// For each column, the last one up to it that starts at the same place in every row, and that place.
+    starts: Vec<(usize, usize)>,
 }
 
 impl RowDecoder {
     pub(crate) fn new<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Self {
-        Self { types: types.into_iter().map(|logical| (logical.clone(), logical.to_arrow())).collect() }
+        let types: Vec<_> = types.into_iter().map(|logical| (logical.clone(), logical.to_arrow())).collect();
+        let (mut starts, mut start) = (Vec::new(), (0, 0));
+        for (column, (_, arrow)) in types.iter().enumerate() {
+            starts.push(start);
+            if let Some(width) = arrow.primitive_width().filter(|_| start.0 == column) {
+                start = (column + 1, start.1 + 1 + width);
+            }
+        }
+        Self { types, starts }
     }
 
     /// A decoder for rows of these columns.
@@ -226,13 +270,33 @@ impl RowDecoder {
     }
 
     pub(crate) fn decode<'a>(&self, rows: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<ArrayRef>> {
-        let mut rests: Vec<&[u8]> = rows.into_iter().collect();
-        self.types.iter().map(|(logical, arrow)| read_column(logical, arrow, &mut rests)).collect()
+        self.decode_front(&mut rows.into_iter().collect::<Vec<_>>())
+    }
+
+    /// Reads a row off the front of each of `rests`.
+    pub(crate) fn decode_front(&self, rests: &mut [&[u8]]) -> Result<Vec<ArrayRef>> {
+        self.types.iter().map(|(logical, arrow)| read_column(logical, arrow, rests)).collect()
     }
 
     /// The values of one row.
     pub(crate) fn values(&self, mut row: &[u8]) -> Result<Vec<Value>> {
         self.types.iter().map(|(_, arrow)| nested::read(arrow, &mut row).ok_or_else(damaged)).collect()
+    }
+
+    /// The value of one column of a row.
+    #[inline]
+    pub(crate) fn value(&self, row: &[u8], column: usize) -> Result<Value> {
+        let (first, offset) = self.starts[column];
+        let mut rest = row.get(offset..).ok_or_else(damaged)?;
+        for (_, arrow) in &self.types[first..column] {
+            nested::skip(arrow, &mut rest).ok_or_else(damaged)?;
+        }
+        match (&self.types[column].1, rest.first_chunk()) {
+            (ArrowType::Int64 | ArrowType::Timestamp(..), Some(word)) => {
+                Ok(decode_bigint(word).map_or(Value::Null, Value::Int))
+            }
+            (arrow, _) => nested::read(arrow, &mut rest).ok_or_else(damaged),
+        }
     }
 
     /// The row that has these values.
@@ -249,6 +313,14 @@ impl RowDecoder {
     pub(crate) fn null_row(&self) -> Vec<u8> {
         self.row_of(std::iter::repeat(&Value::Null))
     }
+}
+
+fn nulls_at(rows: &[usize], len: usize) -> Option<NullBuffer> {
+    rows.first()?;
+    let mut is_valid = BooleanBufferBuilder::new(len);
+    is_valid.append_n(len, true);
+    rows.iter().for_each(|row| is_valid.set_bit(*row, false));
+    Some(is_valid.finish().into())
 }
 
 /// Reads one value off the front of each row.

@@ -101,3 +101,11 @@ pub(super) fn read(data_type: &ArrowType, rest: &mut &[u8]) -> Option<Value> {
     };
     Some(value.unwrap_or(Value::Null))
 }
+
+/// As [`read`], for a value that is not wanted.
+pub(super) fn skip(data_type: &ArrowType, rest: &mut &[u8]) -> Option<()> {
+    match data_type {
+        ArrowType::Utf8 | ArrowType::Binary => rest.split_off(..=text::end_of(rest)?).map(drop),
+        _ => read(data_type, rest).map(drop),
+    }
+}

@@ -2,17 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, NullBufferBuilder, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::DataType as ArrowType;
 use floodmark_base::{Result, error};
 
-use super::{EncodedRows, NULL, PRESENT, damaged};
+use super::{EncodedRows, PRESENT, damaged, nulls_at};
 
 const END: u8 = 0;
 const ESCAPE: u8 = 1;
-/// The size of a column is guessed from so many rows, which spares it being copied as it grows.
-const SAMPLE_ROWS: usize = 16;
 
 /// An array in which no byte needs escaping, so that each value is one copy.
 pub(super) struct Column(BinaryArray);
@@ -64,6 +62,16 @@ impl Column {
         }
     }
 
+    #[inline]
+    pub(super) fn write_one(&self, row: usize, out: &mut Vec<u8>) {
+        if self.0.is_valid(row) {
+            out.push(PRESENT);
+            out.extend_from_slice(self.0.value(row));
+        }
+        // NULL is a zero too.
+        out.push(END);
+    }
+
     pub(super) fn write(&self, bytes: &mut [u8], cursors: &mut [usize]) {
         for (cursor, value) in cursors.iter_mut().zip(&self.0) {
             if let Some(value) = value {
@@ -85,7 +93,7 @@ fn copy_long(from: &[u8], to: &mut [u8]) {
 
 /// A copy that spares the commonest values a call to `memcpy`.
 #[inline]
-fn copy_short(from: &[u8], to: &mut [u8]) {
+pub(crate) fn copy_short(from: &[u8], to: &mut [u8]) {
     #[inline]
     fn both_ends<const N: usize>(from: &[u8], to: &mut [u8]) {
         let tail = from.len() - N;
@@ -95,6 +103,7 @@ fn copy_short(from: &[u8], to: &mut [u8]) {
     match from.len() {
         4..8 => both_ends::<4>(from, to),
         8..=16 => both_ends::<8>(from, to),
+        17..=32 => both_ends::<16>(from, to),
         _ => to.copy_from_slice(from),
     }
 }
@@ -107,49 +116,64 @@ pub(super) fn write(value: &[u8], out: &mut Vec<u8>) {
     out.push(END);
 }
 
-/// The place of the first `END` or `ESCAPE`. Most values are too short to repay the call of a search.
+/// The place of a value's only zero: its `END`, or the marker of NULL. Most values are too short to repay the call of a search.
 #[inline]
-fn plain_len(bytes: &[u8]) -> Option<usize> {
+pub(super) fn end_of(bytes: &[u8]) -> Option<usize> {
     const ONES: u128 = u128::from_ne_bytes([1; 16]);
     if let Some(&first) = bytes.first_chunk() {
         let word = u128::from_le_bytes(first);
-        let marks = word.wrapping_sub(2 * ONES) & !word & (0x80 * ONES);
+        let marks = word.wrapping_sub(ONES) & !word & (0x80 * ONES);
         if marks != 0 {
             return Some(marks.trailing_zeros() as usize / 8);
         }
     }
-    memchr::memchr2(END, ESCAPE, bytes)
+    memchr::memchr(END, bytes)
+}
+
+fn unescape(mut value: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    while let Some(at) = memchr::memchr(ESCAPE, value) {
+        out.extend_from_slice(&value[..at]);
+        out.push(value.get(at + 1)?.checked_sub(1)?);
+        value = &value[at + 2..];
+    }
+    out.extend_from_slice(value);
+    Some(())
 }
 
 /// Moves a value from the front of `rest` to the end of `out`. It gives false for NULL.
 #[inline]
 pub(super) fn read(rest: &mut &[u8], out: &mut Vec<u8>) -> Option<bool> {
-    if *rest.split_off_first()? == NULL {
-        return Some(false);
-    }
-    loop {
-        out.extend_from_slice(rest.split_off(..plain_len(rest)?)?);
-        if *rest.split_off_first()? == END {
-            return Some(true);
-        }
-        out.push(rest.split_off_first()?.checked_sub(1)?);
+    match rest.split_off(..=end_of(rest)?)? {
+        [_, value @ .., _] => unescape(value, out).map(|()| true),
+        _ => Some(false),
     }
 }
 
 pub(super) fn read_column(data_type: &ArrowType, rests: &mut [&[u8]]) -> Result<ArrayRef> {
-    let (mut bytes, mut nulls) = (Vec::new(), NullBufferBuilder::new(rests.len()));
-    let mut offsets = Vec::with_capacity(rests.len() + 1);
-    offsets.push(0);
-    let (count, all_bytes) = (rests.len(), rests.iter().map(|rest| rest.len()).sum());
+    // The ends are found first: then no copy waits for a search, and the column's size is known.
+    let (mut values, mut null_rows) = (Vec::with_capacity(rests.len()), Vec::new());
     for (row, rest) in rests.iter_mut().enumerate() {
-        if row == SAMPLE_ROWS {
-            // A quarter more than the sample suggests, but never more than there can be.
-            bytes.reserve((bytes.len() * count / SAMPLE_ROWS * 5 / 4).min(all_bytes));
-        }
-        nulls.append(read(rest, &mut bytes).ok_or_else(damaged)?);
-        offsets.push(offset(bytes.len())?);
+        let (value, after) = rest.split_at(end_of(rest).ok_or_else(damaged)?);
+        null_rows.extend(value.is_empty().then_some(row));
+        values.push(value.get(1..).unwrap_or(value));
+        *rest = &after[1..];
     }
-    let array = BinaryArray::new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls.finish());
+    let total = offset(values.iter().map(|value| value.len()).sum())?;
+    let (mut bytes, mut offsets) = (Vec::with_capacity(total as usize), Vec::with_capacity(values.len() + 1));
+    offsets.push(0);
+    offsets.extend(values.iter().map(|value| {
+        bytes.extend_from_slice(value);
+        bytes.len() as i32
+    }));
+    if memchr::memchr(ESCAPE, &bytes).is_some() {
+        bytes.clear();
+        for (value, offset) in values.iter().zip(&mut offsets[1..]) {
+            unescape(value, &mut bytes).ok_or_else(damaged)?;
+            *offset = bytes.len() as i32;
+        }
+    }
+    let array =
+        BinaryArray::new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls_at(&null_rows, values.len()));
     Ok(match data_type {
         ArrowType::Utf8 => Arc::new(StringArray::try_from_binary(array).map_err(|_| damaged())?),
         _ => Arc::new(array),

@@ -3,6 +3,7 @@
 mod index;
 mod slots;
 
+use std::cmp::Ordering;
 use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::RandomState;
@@ -19,6 +20,35 @@ const SHORT_KEY_BYTES: usize = 22;
 
 /// Encoded bytes that need no allocation while they are short.
 pub type SmallBytes = SmallVec<[u8; 24]>;
+
+/// `==`, which spares the commonest keys a call to `memcmp`. For an empty slice, which points nowhere, that call can take longer
+/// than a miss of the cache.
+#[inline]
+pub fn is_same(a: &[u8], b: &[u8]) -> bool {
+    match a.len() {
+        len if len != b.len() => false,
+        0 => true,
+        8..=16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
+        17..=32 => a.first_chunk::<16>() == b.first_chunk() && a.last_chunk::<16>() == b.last_chunk(),
+        _ => a == b,
+    }
+}
+
+/// `cmp`, with no call to `memcmp` where the first word decides or either is empty.
+#[inline]
+pub fn compare(a: &[u8], b: &[u8]) -> Ordering {
+    match (a.first_chunk().copied().map(u64::from_be_bytes), b.first_chunk().copied().map(u64::from_be_bytes))
+    {
+        (Some(first), Some(second)) if first != second => first.cmp(&second),
+        (Some(_), Some(_)) if a.len() == b.len() && a.len() <= 16 => a
+            .last_chunk()
+            .copied()
+            .map(u64::from_be_bytes)
+            .cmp(&b.last_chunk().copied().map(u64::from_be_bytes)),
+        _ if a.is_empty() || b.is_empty() => a.len().cmp(&b.len()),
+        _ => a.cmp(b),
+    }
+}
 
 /// A key in three words, which leaves most of a cache line for its value.
 #[derive(Default)]
@@ -47,16 +77,9 @@ impl Key {
         }
     }
 
-    /// It spares the commonest keys a call to `memcmp`.
     #[inline]
     fn is(&self, other: &[u8]) -> bool {
-        self.bytes().is_some_and(|own| match own.len() {
-            len if len != other.len() => false,
-            8..=16 => {
-                own.first_chunk::<8>() == other.first_chunk() && own.last_chunk::<8>() == other.last_chunk()
-            }
-            _ => own == other,
-        })
+        self.bytes().is_some_and(|own| is_same(own, other))
     }
 
     fn heap_bytes(&self) -> usize {
@@ -133,6 +156,12 @@ impl<V: Default> KeyTable<V> {
             }
         }
         slots
+    }
+
+    /// Starts to bring a key's place in the index into the cache.
+    #[inline]
+    pub fn prefetch_key(&self, key: &[u8]) {
+        self.index.prefetch(self.hash(key));
     }
 
     /// Starts to bring a slot's key and value into the cache.
@@ -228,6 +257,18 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
+
+    #[test]
+    fn bytes_compare_as_slices_do() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let [a, b] = [random.usize(..40); 2].map(|len| {
+                let len = if random.bool() { len } else { random.usize(..40) };
+                (0..len).map(|_| u8::from(random.u8(..20) == 0)).collect::<Vec<_>>()
+            });
+            assert_eq!((is_same(&a, &b), compare(&a, &b)), (a == b, a.cmp(&b)));
+        }
+    }
 
     #[test]
     fn it_acts_as_a_map_and_uses_its_slots_again() {

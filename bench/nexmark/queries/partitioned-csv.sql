@@ -1,4 +1,4 @@
--- Log to files, partitioned by day and minute.
+-- Log to files, partitioned by day and minute. It is q10 without the options that commit a partition by event time.
 CREATE TABLE results (
   auction BIGINT, bidder BIGINT, price BIGINT, ts TIMESTAMP(3), extra STRING, dt STRING, hm STRING
 ) PARTITIONED BY (dt, hm) WITH ('connector' = 'filesystem', 'path' = 'written', 'format' = 'csv');
