@@ -5,12 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import clicks, cluster, kafka, limits, nexmark, overheads, typed, variants
+from . import clicks, cluster, growth, kafka, limits, nexmark, overheads, peers, typed, variants
 from .engines import BENCH, Machine, MismatchError, build
 
 SUITES = {
     "clicks": clicks.compare,
-    "nexmark": nexmark.compare,
+    "nexmark": nexmark.from_files,
+    "nexmark-kafka": nexmark.from_kafka,
+    "peers": peers.compare,
     "scaling": clicks.scaling,
     "kafka": kafka.throughput,
     "latency": kafka.latency,
@@ -18,12 +20,13 @@ SUITES = {
     "overheads": overheads.compare,
     "cluster": cluster.compare,
     "limits": limits.compare,
+    "growth": growth.compare,
     "typed": typed.compare,
 }
 
 
 def main() -> int:
-    suites = "\n".join(f"  {name:10} {suite.__doc__}" for name, suite in SUITES.items())
+    suites = "\n".join(f"  {name:14} {suite.__doc__}" for name, suite in SUITES.items())
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=f"suites:\n{suites}", formatter_class=argparse.RawDescriptionHelpFormatter
     )

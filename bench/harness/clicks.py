@@ -46,14 +46,22 @@ def check_rows(machine: Machine, job: str) -> None:
     for engine, run in engines.items():
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             rows = f"{Path(scratch).name}/rows"
-            writing = Path(scratch, "job.sql")
-            sink = f"'filesystem', 'path' = '{rows}', 'format' = 'csv'"
-            writing.write_text(script(job).read_text().replace("'blackhole'", sink))
-            run(writing, folder)
-            compare = [sys.executable, str(BENCH / "harness" / "rows.py"), duckdb_sql("tables"), duckdb_sql(job), rows]
-            differing, expected = map(int, measure(compare, folder)[2].split())
-        if differing or not expected:
-            raise MismatchError(f"{job}: {differing} rows differ between {engine} and DuckDB, which has {expected}")
+            run(writing_to(rows, job, Path(scratch)), folder)
+            compare_rows(job, engine, folder, rows)
+
+
+def writing_to(rows: str, job: str, scratch: Path) -> Path:
+    """The job with a folder of CSV files for its sink."""
+    sink = f"'filesystem', 'path' = '{rows}', 'format' = 'csv'"
+    (scratch / "job.sql").write_text(script(job).read_text().replace("'blackhole'", sink))
+    return scratch / "job.sql"
+
+
+def compare_rows(job: str, engine: str, folder: Path, rows: str) -> None:
+    command = [sys.executable, str(BENCH / "harness" / "rows.py"), duckdb_sql("tables"), duckdb_sql(job), rows]
+    differing, expected = map(int, measure(command, folder)[1].split())
+    if differing or not expected:
+        raise MismatchError(f"{job}: {differing} rows differ between {engine} and DuckDB, which has {expected}")
 
 
 def compare(machine: Machine) -> None:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent.parent
@@ -34,6 +34,8 @@ class Measurement:
     rows: int | None = None
     # For Flink, the peak of the heap that outlived a collection.
     kept_mb: float | None = None
+    # The engine's own processor time.
+    cpu_seconds: float = 0
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,8 @@ class Machine:
     def floodmark_once(self, job: Path, folder: Path, flags: Sequence[str | Path] = ()) -> Measurement:
         """The whole process, from its start to its exit."""
         with tempfile.NamedTemporaryFile("r") as summary:
-            seconds, peak_mb, _ = measure([self.binary, "run", job, "--summary", summary.name, *flags], folder)
-            return Measurement(seconds, peak_mb, json.loads(Path(summary.name).read_text())["written"])
+            run, _ = measure([self.binary, "run", job, "--summary", summary.name, *flags], folder)
+            return replace(run, rows=json.loads(Path(summary.name).read_text())["written"])
 
     def floodmark(self, job: Path, folder: Path, flags: Sequence[str | Path] = ()) -> Measurement:
         """The median of several runs, after one that brings the input into the page cache."""
@@ -80,7 +82,12 @@ class Machine:
 
 def median(runs: Sequence[Measurement]) -> Measurement:
     """The median time, with the highest peak."""
-    return Measurement(statistics.median(run.seconds for run in runs), max(run.peak_mb for run in runs), runs[0].rows)
+    return Measurement(
+        statistics.median(run.seconds for run in runs),
+        max(run.peak_mb for run in runs),
+        runs[0].rows,
+        cpu_seconds=statistics.median(run.cpu_seconds for run in runs),
+    )
 
 
 def build() -> Path:
@@ -88,8 +95,8 @@ def build() -> Path:
     return Path(os.environ.get("CARGO_TARGET_DIR", BENCH.parent / "target"), "release", "floodmark")
 
 
-def measure(command: Sequence[str | Path], folder: Path) -> tuple[float, float, str]:
-    """The seconds, the peak resident megabytes and the output of a command."""
+def measure(command: Sequence[str | Path], folder: Path) -> tuple[Measurement, str]:
+    """What a command takes, and its output."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=errors)
@@ -100,19 +107,19 @@ def measure(command: Sequence[str | Path], folder: Path) -> tuple[float, float, 
         errors.seek(0)
         if process.returncode != 0:
             raise subprocess.CalledProcessError(process.returncode, command, stderr=errors.read()[-4000:])
-        return seconds, usage.ru_maxrss / 1024, output.read()
+        return Measurement(seconds, usage.ru_maxrss / 1024, cpu_seconds=usage.ru_utime + usage.ru_stime), output.read()
 
 
 def flink(job: Path, folder: Path, settings: Sequence[str] = ()) -> Measurement:
-    _, peak_mb, output = measure([sys.executable, BENCH / "flink" / "time", job, *settings], folder)
-    kept_mb, seconds = output.split()[-2:]
-    return Measurement(float(seconds), peak_mb, kept_mb=float(kept_mb))
+    run, output = measure([sys.executable, BENCH / "flink" / "time", job, *settings], folder)
+    cpu_seconds, kept_mb, seconds = map(float, output.split()[-3:])
+    return Measurement(seconds, run.peak_mb, kept_mb=kept_mb, cpu_seconds=cpu_seconds)
 
 
 def duckdb(tables: str, query: str, folder: Path) -> Measurement:
-    _, peak_mb, output = measure([sys.executable, "-c", DUCKDB, tables, query], folder)
+    run, output = measure([sys.executable, "-c", DUCKDB, tables, query], folder)
     seconds, rows = output.split()
-    return Measurement(float(seconds), peak_mb, int(rows))
+    return Measurement(float(seconds), run.peak_mb, int(rows))
 
 
 def print_header(*titles: str) -> None:

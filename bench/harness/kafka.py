@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ from pathlib import Path
 from string import Template
 
 from . import clicks
-from .engines import BENCH, Machine, MismatchError, flink, measure, median, print_header, print_row
+from .engines import BENCH, Machine, Measurement, MismatchError, flink, measure, median, print_header, print_row
 
 KAFKA = BENCH / "kafka"
 BROKER = BENCH.parent / "scripts" / "kafka"
@@ -23,6 +24,11 @@ JOBS = {
     "copy": ("copy.sql", "at-least-once"),
     "copy-exactly-once": ("copy.sql", "exactly-once"),
 }
+WHOLE_TOPIC = "'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset'"
+# Kafka Streams writes a window's result again as it grows.
+LAST_UPDATES = """(SELECT line FROM topic QUALIFY ROW_NUMBER() OVER (
+    PARTITION BY JSON_VALUE(line, '$.window_start'), JSON_VALUE(line, '$.page')
+    ORDER BY JSON_VALUE(line, '$.clicks' RETURNING INTEGER) DESC) = 1)"""
 EVERY_SECOND = "execution.checkpointing.interval=1s"
 LATENCY_SECONDS = 60
 # For the broker and the measuring client, whose pauses would count as floodmark's.
@@ -70,26 +76,28 @@ def topic_options(topic: str, format_name: str) -> str:
 
 def run_script(machine: Machine, scratch: Path, script: str) -> str:
     (scratch / "once.sql").write_text(script)
-    return measure([machine.binary, "run", "once.sql", "--workers", "1", "--output", "jsonl"], scratch)[2]
+    return measure([machine.binary, "run", "once.sql", "--workers", "1", "--output", "jsonl"], scratch)[1]
 
 
-def load(machine: Machine, scratch: Path, events: int) -> None:
-    """Copies each file of clicks to a topic of one partition."""
-    for index, file in enumerate(sorted((clicks.data(machine, events) / "clicks").iterdir())):
+def load(machine: Machine, scratch: Path, folder: Path) -> str:
+    """Copies each file of a folder to a topic of one partition, and gives the list of those."""
+    topics = {f"{folder.name}-{index}": file for index, file in enumerate(sorted(folder.iterdir()))}
+    for topic, file in topics.items():
         script = f"""
             CREATE TABLE file (line STRING) WITH ('connector' = 'filesystem', 'path' = '{file}', 'format' = 'raw');
-            CREATE TABLE topic (line STRING) WITH ({topic_options(f"clicks-{index}", "raw")});
+            CREATE TABLE topic (line STRING) WITH ({topic_options(topic, "raw")});
             INSERT INTO topic SELECT line FROM file;"""
         run_script(machine, scratch, script)
+    return ";".join(topics)
 
 
-def digest(machine: Machine, scratch: Path, topic: str) -> object:
-    """The number of committed messages and the sum of their hashes."""
+def digest(machine: Machine, scratch: Path, job: str, topic: str) -> object:
+    """The number of committed results and the sum of their hashes."""
     script = f"""
         SET 'execution.runtime-mode' = 'batch';
-        CREATE TABLE topic (line STRING) WITH ({topic_options(topic, "raw")},
-            'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset');
-        SELECT COUNT(*) AS messages, SUM(CAST(HASH_CODE(line) AS BIGINT)) AS hashes FROM topic;"""
+        CREATE TABLE topic (line STRING) WITH ({topic_options(topic, "raw")}, {WHOLE_TOPIC});
+        SELECT COUNT(*) AS messages, SUM(CAST(HASH_CODE(line) AS BIGINT)) AS hashes
+        FROM {LAST_UPDATES if job == "tumble" else "topic"};"""
     return json.loads(run_script(machine, scratch, script))["row"]
 
 
@@ -103,34 +111,46 @@ def write_job(scratch: Path, job: str, topic: str) -> Path:
     return scratch / "job.sql"
 
 
+def run_others(scratch: Path, job: str, events: int) -> dict[str, Measurement]:
+    """Flink and Kafka Streams, each by the topic that it has written."""
+    settings = [EVERY_SECOND, f"execution.checkpointing.dir={(scratch / 'flink').as_uri()}"]
+    streams = [BENCH / "peers" / "kafka-streams", SERVERS, job, f"{job}-streams", str(events)]
+    run, output = measure([sys.executable, *map(str, streams)], scratch)
+    cpu_seconds, seconds = map(float, output.split()[-2:])
+    return {
+        f"{job}-flink": flink(write_job(scratch, job, f"{job}-flink"), scratch, settings),
+        f"{job}-streams": Measurement(seconds, run.peak_mb, cpu_seconds=cpu_seconds),
+    }
+
+
 def throughput(machine: Machine) -> None:
-    """Kafka to Kafka on floodmark and Flink, with a quarter of the events and a checkpoint each second."""
+    """Kafka to Kafka beside Flink and Kafka Streams, with a quarter of the events and a checkpoint each second."""
     events = machine.events // 4
     with broker(machine) as scratch:
-        load(machine, scratch, events)
-        print_header("Job", "floodmark", "Events/s", "Flink", "Ratio", "Peak MB: floodmark", "Flink")
+        load(machine, scratch, clicks.data(machine, events) / "clicks")
+        ratios = ["Ratio", "In processor time"]
+        print_header("Job", "floodmark", "Processor time", "Peak MB", "Flink", *ratios, "Kafka Streams", *ratios)
         for job in machine.chosen(JOBS):
             runs = []
             for topic in (f"{job}-{run}" for run in range(machine.runs + 1)):
                 flags = ["--checkpoints", topic, "--set", EVERY_SECOND]
                 runs.append(machine.floodmark_once(write_job(scratch, job, topic), scratch, flags))
-            ours, theirs = median(runs[1:]), ["", "", ""]
-            if machine.with_flink:
-                settings = [EVERY_SECOND, f"execution.checkpointing.dir={(scratch / 'flink').as_uri()}"]
-                run = flink(write_job(scratch, job, f"{job}-flink"), scratch, settings)
-                theirs = [f"{run.seconds:.1f} s", f"{run.seconds / ours.seconds:.1f}", f"{run.peak_mb:.0f}"]
-                digests = [digest(machine, scratch, f"{job}-{engine}") for engine in (machine.runs, "flink")]
+            ours = median(runs[1:])
+            cells = [f"{ours.seconds:.2f} s", f"{ours.cpu_seconds:.2f} s", f"{ours.peak_mb:.0f}"]
+            for topic, run in run_others(scratch, job, events).items() if machine.with_flink else []:
+                digests = [digest(machine, scratch, job, written) for written in (f"{job}-0", topic)]
                 if digests[0] != digests[1]:
-                    raise MismatchError(f"{job}: floodmark wrote {digests[0]}, and Flink {digests[1]}")
-            speed = [f"{ours.seconds:.2f} s", f"{events / ours.seconds:,.0f}"]
-            print_row(f"`{job}`", *speed, *theirs[:2], f"{ours.peak_mb:.0f}", theirs[2])
+                    raise MismatchError(f"{job}: floodmark wrote {digests[0]}, and {topic} has {digests[1]}")
+                cells += [f"{run.seconds:.1f} s", f"{run.seconds / ours.seconds:.1f}"]
+                cells.append(f"{run.cpu_seconds / ours.cpu_seconds:.1f}")
+            print_row(f"`{job}`", *cells)
 
 
 def latency(machine: Machine) -> None:
     """From a window's closing record to its result, at 100,000 events a second."""
     with broker(machine) as scratch:
         (scratch / "job.sql").write_text(Template((KAFKA / "latency.sql").read_text()).substitute(servers=SERVERS))
-        jars = measure([BROKER, "--classpath"], scratch)[2].strip()
+        jars = measure([BROKER, "--classpath"], scratch)[1].strip()
         java = ["java", *STEADY_JVM.split(), "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", jars]
         job = [str(machine.binary), "run", "job.sql", "--checkpoints", "state", "--set", EVERY_SECOND]
         with running([*java, KAFKA / "Latency.java", SERVERS, str(LATENCY_SECONDS)], scratch) as client:
