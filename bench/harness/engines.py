@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent.parent
+TIMED_OUT = 124
 # Only the query is timed, as Flink's time leaves out the JVM's start.
 DUCKDB = """
 import sys, time, duckdb
@@ -110,8 +111,15 @@ def measure(command: Sequence[str | Path], folder: Path) -> tuple[Measurement, s
         return Measurement(seconds, usage.ru_maxrss / 1024, cpu_seconds=usage.ru_utime + usage.ru_stime), output.read()
 
 
-def flink(job: Path, folder: Path, settings: Sequence[str] = ()) -> Measurement:
-    run, output = measure([sys.executable, BENCH / "flink" / "time", job, *settings], folder)
+def flink(job: Path, folder: Path, settings: Sequence[str] = (), limit_seconds: int = 0) -> Measurement:
+    """A limit of 0 is none."""
+    command: list[str | Path] = [sys.executable, BENCH / "flink" / "time", job, *settings]
+    try:
+        run, output = measure(["timeout", str(limit_seconds), *command], folder)
+    except subprocess.CalledProcessError as error:
+        if error.returncode == TIMED_OUT:
+            raise TimeoutError(f"Flink took over {limit_seconds} s") from None
+        raise
     cpu_seconds, kept_mb, seconds = map(float, output.split()[-3:])
     return Measurement(seconds, run.peak_mb, kept_mb=kept_mb, cpu_seconds=cpu_seconds)
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from string import Template
@@ -27,6 +28,8 @@ MAX_CHECK_EVENTS = 120_000
 CLICKS_PER_EVENT = 4
 # Per second of event time: the benchmark's own, and one at which the check's windows close.
 RATE, CHECK_RATE = 10_000_000, 1_000
+# A query on which Flink is so much slower is stopped, and left out of the mean.
+MAX_RATIO, FLINK_START_SECONDS = 100, 30
 FIRST_TIME_MS = 1_767_225_600_000
 # So many events in a row go to one partition, as in a producer's batch.
 RUN_EVENTS = 100
@@ -115,7 +118,10 @@ def time_query(machine: Machine, text: str, folder: Path) -> tuple[Measurement, 
         job = Path(scratch, "job.sql")
         job.write_text(text)
         ours = median([cleaning_up(machine.floodmark_once(job, folder)) for _ in range(machine.runs + 1)][1:])
-        return ours, cleaning_up(flink(job, folder, MINI_BATCH)) if machine.with_flink else None
+        limit_seconds = FLINK_START_SECONDS + int(MAX_RATIO * ours.seconds)
+        with suppress(TimeoutError):
+            return ours, cleaning_up(flink(job, folder, MINI_BATCH, limit_seconds)) if machine.with_flink else None
+        return ours, None
 
 
 def print_table(machine: Machine, source: str, folder: Path) -> None:
@@ -123,7 +129,7 @@ def print_table(machine: Machine, source: str, folder: Path) -> None:
     ratios = []
     for query in machine.chosen(QUERIES):
         ours, theirs = time_query(machine, script(query, source), folder)
-        cells = ["", "", "", f"{ours.peak_mb:.0f}", ""]
+        cells = ["not finished" if machine.with_flink else "", "", "", f"{ours.peak_mb:.0f}", ""]
         if theirs:
             ratios.append((theirs.seconds / ours.seconds, theirs.cpu_seconds / ours.cpu_seconds))
             cells = [f"{theirs.seconds:.1f} s", *(f"{ratio:.1f}" for ratio in ratios[-1]), cells[3]]

@@ -12,7 +12,7 @@ from .engines import BENCH, Machine, measure, print_header, print_row
 
 PEERS = BENCH / "peers"
 # The peers are slow, and Pathway keeps every row.
-CLICKS_PER_EVENT = 40
+CLICKS_PER_EVENT = 100
 # Bytewax has no interval join.
 NOT_EXPRESSED = {("Bytewax", "interval-join")}
 
@@ -38,7 +38,7 @@ def run_peer(machine: Machine, engine: str, job: str, folder: Path, rows: str) -
 
 
 def compare(machine: Machine) -> None:
-    """The click jobs beside Pathway and Bytewax, over a fortieth of the clicks, with the rows written as CSV."""
+    """The click jobs beside Pathway and Bytewax, over a hundredth of the clicks, with the rows written as CSV."""
     folder = clicks.data(machine, machine.events // CLICKS_PER_EVENT)
     print_header("Job", "floodmark", "Pathway", "Ratio", "Bytewax", "Ratio")
     for job in machine.chosen(clicks.JOBS):
