@@ -102,27 +102,6 @@ fn opposite(comparison: &str) -> &'static str {
     }
 }
 
-/// For `> ALL` and its kin, a subquery of the only members that matter: the most extreme one, and NULL if that is there.
-fn only_extremes(subquery: &Subquery, span: Span) -> Result<Option<Subquery>> {
-    let Test::In(comparisons) = &subquery.test else { return Ok(None) };
-    let Some((value, operator @ ("<" | "<=" | ">" | ">="), member)) =
-        comparison_across(&comparisons[0], INNER)
-    else {
-        return Ok(None);
-    };
-    if !subquery.conditions.is_empty() || member.data_type.is_floating() || member.data_type.is_nested() {
-        return Ok(None);
-    }
-    let (member, mut input) = (member.remap_columns(|column| column - INNER), Extension::new(&subquery.rel));
-    let keys = vec![input.column(call("IS NULL", [member.clone()], span)?)];
-    let (function, data_type) =
-        (if operator.starts_with('<') { "MAX" } else { "MIN" }, member.data_type.clone());
-    let aggregates = vec![AggregateCall::plain(function, vec![member], data_type.clone()).place(&mut input)];
-    let rel = input.finish(span).aggregate(Aggregation { keys, aggregates, window: None }, span);
-    let comparison = call(operator, [value.clone(), Expr::column(INNER + 1, data_type)], span)?;
-    Ok(Some(Subquery { rel, conditions: Vec::new(), test: Test::In(vec![comparison]) }))
-}
-
 impl Stage<'_> {
     /// Applies a condition that is just `[NOT] IN` or `[NOT] EXISTS`. False if it is another.
     pub(super) fn semi_join(&mut self, condition: &Expr) -> Result<bool> {
@@ -131,8 +110,6 @@ impl Stage<'_> {
             _ => (JoinKind::Semi, condition),
         };
         let Some((Pending::Subquery(subquery), span)) = self.terms.deferred(test) else { return Ok(false) };
-        let extremes = if kind == JoinKind::Anti { only_extremes(subquery, *span)? } else { None };
-        let subquery = extremes.as_ref().unwrap_or(subquery);
         let mut conditions = subquery.conditions.clone();
         match &subquery.test {
             Test::Value { .. } => return Ok(false),
