@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import clicks, cluster, growth, kafka, limits, nexmark, overheads, peers, typed, variants
+from . import clicks, cluster, growth, kafka, limits, nexmark, overheads, peers, state, typed, variants
 from .engines import BENCH, Machine, MismatchError, build
 
 SUITES = {
@@ -21,6 +21,8 @@ SUITES = {
     "cluster": cluster.compare,
     "limits": limits.compare,
     "growth": growth.compare,
+    "spilling": state.spilling,
+    "checkpoints": state.checkpoints,
     "typed": typed.compare,
 }
 

@@ -8,8 +8,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 BENCH = Path(__file__).resolve().parent.parent
 TIMED_OUT = 124
@@ -37,6 +38,8 @@ class Measurement:
     kept_mb: float | None = None
     # The engine's own processor time.
     cpu_seconds: float = 0
+    # For floodmark, what `--summary` has written.
+    summary: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,8 @@ class Machine:
         """The whole process, from its start to its exit."""
         with tempfile.NamedTemporaryFile("r") as summary:
             run, _ = measure([self.binary, "run", job, "--summary", summary.name, *flags], folder)
-            return replace(run, rows=json.loads(Path(summary.name).read_text())["written"])
+            totals = json.loads(Path(summary.name).read_text())
+            return replace(run, rows=totals["written"], summary=totals)
 
     def floodmark(self, job: Path, folder: Path, flags: Sequence[str | Path] = ()) -> Measurement:
         """The median of several runs, after one that brings the input into the page cache."""
@@ -88,6 +92,7 @@ def median(runs: Sequence[Measurement]) -> Measurement:
         max(run.peak_mb for run in runs),
         runs[0].rows,
         cpu_seconds=statistics.median(run.cpu_seconds for run in runs),
+        summary=runs[0].summary,
     )
 
 

@@ -1,6 +1,6 @@
 //! The binary's allocator: mimalloc, with an error in place of an abort when memory is refused.
 //!
-//! The limit on state stops most jobs well before that. This is for what it cannot foresee.
+//! State spills well before that. This is for what it cannot foresee.
 
 #![allow(unsafe_code)]
 
@@ -54,7 +54,7 @@ fn exit_out_of_memory(bytes: usize) -> ! {
     };
     _ = writeln!(
         text,
-        ", or lower 'floodmark.state.max-memory' to see which operator grows. The last checkpoint is still good."
+        ", or lower 'floodmark.state.max-memory' so that more state goes to disk. The last checkpoint is still good."
     );
     // SAFETY: the bytes written are within `text`. Ending at once is as safe as the crash that checkpoints survive.
     unsafe {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use floodmark_state::StateResources;
 use floodmark_state::checkpoint::StoreClient;
 
 use crate::monitor::Monitor;
@@ -26,6 +27,8 @@ pub struct Context {
     pub monitor: Arc<Monitor>,
     /// Tells whoever blocks or retries that the job is ending.
     pub control: Control,
+    /// The budget and the folder of all state on this machine.
+    pub state: StateResources,
 }
 
 impl Context {
@@ -41,6 +44,7 @@ impl Context {
             clock,
             monitor: Arc::new(Monitor::detached()),
             control: Control::default(),
+            state: StateResources::unlimited(),
         }
     }
 }

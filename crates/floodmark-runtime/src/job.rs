@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use floodmark_base::Result;
+use floodmark_state::StateResources;
 
 use crate::engine::{Launch, Signals, Topology, needs_regular_commits};
 use crate::monitor::Monitor;
@@ -61,6 +62,16 @@ impl Control {
         self.0.cancel();
     }
 
+    /// Ends a job that [is stopping](Self::is_stopping) while a node is still being made, with nothing changed.
+    pub fn give_up_start(&self) {
+        self.0.give_up_start();
+    }
+
+    /// Whether the job has been told to stop, rather than to drain.
+    pub fn is_stopping(&self) -> bool {
+        self.0.stop.load(Ordering::Relaxed)
+    }
+
     /// Whether the job has failed or was cancelled, so that whatever blocks should give up.
     pub fn is_aborted(&self) -> bool {
         self.0.is_aborted()
@@ -88,6 +99,7 @@ impl Job {
             clock: Arc::clone(&settings.clock),
             monitor: Arc::new(Monitor::new(topology.describe(), &topology.source_nodes(), &settings)),
             control: Control::default(),
+            state: StateResources::unlimited(),
         };
         Ok(Self { topology, settings, context })
     }

@@ -3,21 +3,23 @@
 //! An [`Operator`] has no threads, clocks or channels of its own. It is called with an [`Input`], which lists what has happened,
 //! and writes to an [`Output`]. Each worker has one instance, which gets all the rows of its key groups.
 //!
-//! Its results must depend only on the order of the events, and not on how they are cut into calls. Its snapshot must be
-//! split by key group, since a restored job may have another number of workers.
+//! Its results must depend only on the order of the events, and not on how they are cut into calls. What it does for one key
+//! must not depend on any other, since any of them may be on disk or on another worker. Before it touches a key, it
+//! [fetches](StateBackend::fetch) it.
 
 use std::ops::Range;
 
 use floodmark_base::{AnyBatch, Batch, Result};
-use floodmark_state::{KeyGroup, StateWriter};
+use floodmark_state::{HotState, StateBackend};
 use floodmark_time::EpochMillis;
+use floodmark_time::window::TimeDomain;
 
 use crate::causes::Causes;
 use crate::monitor::{FailingRows, Pending, Reporter};
 use crate::row_position::InputOrder;
 
 /// A stateful step. Each worker has one instance, for the key groups that it owns.
-pub trait Operator {
+pub trait Operator: HotState {
     /// Handles the events in order, and then the processing-time timers that are due at `input.now`.
     fn process(&mut self, input: Input<'_>, output: &mut Output) -> Result<()>;
 
@@ -38,14 +40,10 @@ pub trait Operator {
         None
     }
 
-    /// Writes all state and timers, in a versioned form. The runtime keeps the watermark.
-    fn snapshot(&mut self, state: &mut StateWriter) -> Result<()>;
-
-    /// Takes up one key group's bytes from a snapshot. It is called before any `process`.
-    fn restore(&mut self, group: KeyGroup, state: &[u8]) -> Result<()>;
-
-    /// Roughly the memory that the state takes. It is called often, so it must not look at each key.
-    fn state_bytes(&self) -> usize;
+    /// The time that its timers and due keys wait for, if results wait for them.
+    fn time_domain(&self) -> Option<TimeDomain> {
+        None
+    }
 
     /// The result that the watermark will release next. It is called a few times a second.
     fn pending(&self) -> Option<Pending> {
@@ -61,6 +59,11 @@ pub trait Operator {
     /// returns whether there are any.
     fn before_barrier(&mut self) -> bool {
         false
+    }
+
+    /// The same before it spills, for work that it has put off and that needs its keys.
+    fn before_spill(&mut self) -> bool {
+        self.before_barrier()
     }
 
     /// Whether an operator without keys will ignore all further rows, so that sources need not read on for it.
@@ -92,9 +95,24 @@ pub struct Input<'a> {
     pub watermark: EpochMillis,
     /// The processing time.
     pub now: EpochMillis,
+    /// The part of its state that is not in memory.
+    pub state: &'a mut StateBackend,
+}
+
+/// The last of these events' watermarks.
+pub(crate) fn last_watermark(events: &[Event]) -> Option<EpochMillis> {
+    events.iter().rev().find_map(|event| match event {
+        Event::Watermark(watermark) => Some(*watermark),
+        Event::Rows { .. } => None,
+    })
 }
 
 impl Input<'_> {
+    /// The watermark after the last event.
+    pub fn last_watermark(&self) -> EpochMillis {
+        last_watermark(self.events).unwrap_or(self.watermark)
+    }
+
     /// Takes the batch of one input.
     pub fn take<B: Batch>(&mut self, input: usize) -> Result<Option<B>> {
         self.batches.get_mut(input).and_then(Option::take).map(AnyBatch::downcast).transpose()

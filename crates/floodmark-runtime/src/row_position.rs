@@ -60,6 +60,11 @@ pub(crate) fn read(bytes: &[u8]) -> Option<(Point, &[u8])> {
     Some((point, tail))
 }
 
+/// Once an operator's watermark is past this, no row will come before the position.
+pub fn watermark_of_position(position: &[u8]) -> EpochMillis {
+    read(position).map_or(MIN_WATERMARK, |(point, _)| point.watermark)
+}
+
 impl Output {
     /// Whether the rows have positions. If not, their order is that of their arrival.
     pub fn has_positions(&self) -> bool {

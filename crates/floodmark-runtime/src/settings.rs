@@ -1,11 +1,13 @@
 //! How a job runs.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use floodmark_base::options::Options;
 use floodmark_base::{Result, bail};
-use floodmark_state::KEY_GROUPS;
+use floodmark_state::budget::{MAX_STATE_MEMORY, default_budget_bytes};
+use floodmark_state::{KEY_GROUPS, STATE_FOLDER};
 use floodmark_state::checkpoint::CheckpointStore;
 use floodmark_state::store::DurableStore;
 
@@ -15,7 +17,6 @@ use crate::{Clock, SystemClock};
 
 const DEFAULT_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 
-pub(crate) const MAX_STATE_MEMORY: &str = "floodmark.state.max-memory";
 pub(crate) const ALLOW_UNCLAIMED_STATE: &str = "execution.state-recovery.ignore-unclaimed-state";
 
 /// The order in which operators get their rows.
@@ -52,8 +53,10 @@ pub struct Settings {
     pub batch_bytes: usize,
     /// How far a worker's partitions together may read ahead of the slowest partition.
     pub read_ahead_bytes: usize,
-    /// The most state on this machine. `None` is a third of the memory that the process may use.
+    /// The memory for state on this machine. `None` is a third of what the process may use.
     pub max_state_bytes: Option<usize>,
+    /// Where the rest of it goes. `None` is the system's folder for large temporary files.
+    pub state_folder: Option<PathBuf>,
     /// The time between checkpoints; `None` is ten seconds. Without a store, sinks commit at this interval
     /// if there is one, or if they would otherwise hold back the output of an endless source.
     pub checkpoint_interval: Option<Duration>,
@@ -83,6 +86,7 @@ impl Default for Settings {
             batch_bytes: 512 << 10,
             read_ahead_bytes: 16 << 20,
             max_state_bytes: None,
+            state_folder: None,
             checkpoint_interval: None,
             checkpoint_min_pause: Duration::ZERO,
             checkpoint_store: None,
@@ -109,6 +113,7 @@ impl Settings {
         update(&mut self.batch_bytes, options.size_bytes("floodmark.batch-size")?);
         update(&mut self.read_ahead_bytes, options.size_bytes("floodmark.read-ahead")?);
         update(&mut self.max_state_bytes, options.size_bytes(MAX_STATE_MEMORY)?.map(Some));
+        update(&mut self.state_folder, options.get(STATE_FOLDER).map(|folder| Some(folder.into())));
         update(
             &mut self.checkpoint_interval,
             options.duration("execution.checkpointing.interval")?.map(Some),
@@ -119,6 +124,10 @@ impl Settings {
         update(&mut self.stop_after_records, options.number("floodmark.stop-after-records")?.map(Some));
         update(&mut self.explain_after, options.duration("floodmark.explain-after")?);
         self.check()
+    }
+
+    pub(crate) fn state_budget_bytes(&self) -> usize {
+        self.max_state_bytes.unwrap_or_else(default_budget_bytes)
     }
 
     /// What commits this without its sink, if anything can.
@@ -136,6 +145,9 @@ impl Settings {
     pub(crate) fn check(&self) -> Result<()> {
         if !(1..=KEY_GROUPS).contains(&self.workers) {
             bail!(Invalid, "a job takes from 1 to {KEY_GROUPS} workers, not {}", self.workers);
+        }
+        if self.state_folder.as_ref().is_some_and(|folder| folder.as_os_str().is_empty() || folder.to_string_lossy().contains("://")) {
+            bail!(Invalid, "'{STATE_FOLDER}' must be the path of a local folder");
         }
         if !(1..=1 << 30).contains(&self.batch_bytes) {
             bail!(Invalid, "'floodmark.batch-size' must be from 1 byte to 1 gb");

@@ -30,6 +30,11 @@ pub trait Transform {
     fn flush(&mut self, _watermark: EpochMillis, _output: &mut TransformOutput) -> Result<()> {
         Ok(())
     }
+
+    /// The bytes of any table that it holds: in memory, and on disk.
+    fn table_bytes(&self) -> (u64, u64) {
+        (0, 0)
+    }
 }
 
 /// Which input rows the rows of an output batch came from.

@@ -1,9 +1,10 @@
 //! A checkpoint as the runtime sees it, and where it is kept.
 
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use floodmark_base::Result;
+use floodmark_base::{Result, io_error};
 use parking_lot::Mutex;
 
 /// The state of a whole job at one barrier.
@@ -13,7 +14,17 @@ pub struct Checkpoint {
     pub id: u64,
     /// Whether a sink commits output for it, which an older checkpoint would write again.
     pub commits_output: bool,
+    /// To publish: the coordinator's own. Once it is read back: also those of the workers' files.
     pub sections: Vec<Section>,
+    /// The files at the location that it needs.
+    pub files: Vec<StoredFile>,
+}
+
+/// A file that a worker has put at the checkpoint location.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub struct StoredFile {
+    pub name: String,
+    pub size_bytes: u64,
 }
 
 /// A piece of state. Several may have the same name.
@@ -48,7 +59,7 @@ pub trait StoreClient: Send + Sync {
     fn is_ending(&self) -> bool;
 }
 
-/// Keeps the checkpoints of one job. Its calls block, and never run on a worker.
+/// Keeps the checkpoints of one job. Its calls block.
 pub trait CheckpointStore: Send + Sync {
     /// Gives it the job, before any other call, to tell of trouble and to know when to stop waiting.
     fn attach(&self, _client: Arc<dyn StoreClient>) {}
@@ -58,6 +69,25 @@ pub trait CheckpointStore: Send + Sync {
 
     /// Takes the location over, so that no earlier run can publish any more.
     fn claim(&self) -> Result<Claim>;
+
+    /// Fails unless this is the location that another node has claimed as `attempt` of the job.
+    fn check_claim(&self, _job_id: &str, _attempt: u64) -> Result<()> {
+        Ok(())
+    }
+
+    /// Stores a state file durably. It is removed again unless the next checkpoint names it.
+    fn upload(&self, name: &str, path: &Path) -> Result<()>;
+
+    /// The same for a worker's sections, which become part of the checkpoint that names their file.
+    fn upload_sections(&self, name: String, sections: Vec<Section>) -> Result<StoredFile>;
+
+    /// `None` if there is no such file.
+    fn download(&self, name: &str) -> Result<Option<bytes::Bytes>>;
+
+    /// A file's name as the user would write it.
+    fn describe(&self, name: &str) -> String {
+        name.to_owned()
+    }
 
     /// Stores a checkpoint whole or not at all. Once this returns, its output may be committed.
     fn publish(&self, checkpoint: &Checkpoint) -> Result<()>;
@@ -70,15 +100,19 @@ pub trait CheckpointStore: Send + Sync {
 
 /// Keeps the latest checkpoint in memory, for tests that stop and restore a job.
 #[derive(Default)]
-pub struct MemoryStore(Mutex<Claim>);
+pub struct MemoryStore {
+    claim: Mutex<Claim>,
+    files: Mutex<HashMap<String, bytes::Bytes>>,
+    sections: Mutex<HashMap<String, Vec<Section>>>,
+}
 
 impl CheckpointStore for MemoryStore {
     fn latest(&self) -> Result<Option<Checkpoint>> {
-        Ok(self.0.lock().latest.clone())
+        Ok(self.claim.lock().latest.clone())
     }
 
     fn claim(&self) -> Result<Claim> {
-        let mut claim = self.0.lock();
+        let mut claim = self.claim.lock();
         if claim.attempt == 0 {
             claim.job_id = random_id();
         }
@@ -86,8 +120,29 @@ impl CheckpointStore for MemoryStore {
         Ok(claim.clone())
     }
 
+    fn upload(&self, name: &str, path: &Path) -> Result<()> {
+        let bytes = std::fs::read(path).map_err(|cause| io_error(format_args!("cannot read {name}"), cause))?;
+        self.files.lock().insert(name.to_owned(), bytes.into());
+        Ok(())
+    }
+
+    fn upload_sections(&self, name: String, sections: Vec<Section>) -> Result<StoredFile> {
+        let size_bytes = sections.iter().map(|section| section.bytes.len() as u64).sum();
+        self.sections.lock().insert(name.clone(), sections);
+        Ok(StoredFile { name, size_bytes })
+    }
+
+    fn download(&self, name: &str) -> Result<Option<bytes::Bytes>> {
+        Ok(self.files.lock().get(name).cloned())
+    }
+
     fn publish(&self, checkpoint: &Checkpoint) -> Result<()> {
-        self.0.lock().latest = Some(checkpoint.clone());
+        let is_named = |name: &String| checkpoint.files.iter().any(|file| file.name == *name);
+        let (mut latest, mut sections) = (checkpoint.clone(), self.sections.lock());
+        self.files.lock().retain(|name, _| is_named(name));
+        sections.retain(|name, _| is_named(name));
+        latest.sections.extend(checkpoint.files.iter().filter_map(|file| sections.get(&file.name)).flatten().cloned());
+        self.claim.lock().latest = Some(latest);
         Ok(())
     }
 }

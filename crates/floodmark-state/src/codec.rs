@@ -4,8 +4,6 @@ use floodmark_base::{Result, error};
 use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize};
 
-use crate::{StateWriter, group_of};
-
 /// Appends a value.
 #[inline]
 pub fn write<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) -> Result<()> {
@@ -66,9 +64,4 @@ pub fn read_extension<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<Op
     let Some(rest) = bytes.strip_prefix(&EXTENSION) else { return Ok(None) };
     *bytes = rest;
     read(bytes).map(Some)
-}
-
-/// Appends a record to the snapshot of its key's group.
-pub fn write_record(writer: &mut StateWriter, key: &[u8], record: &impl Serialize) -> Result<()> {
-    write(record, writer.group(group_of(key)))
 }

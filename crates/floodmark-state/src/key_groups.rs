@@ -21,34 +21,10 @@ pub fn owner(group: KeyGroup, workers: usize) -> usize {
     usize::from(group) * workers / KEY_GROUPS
 }
 
-/// The key group that holds the state of an encoded key. An operator without keys has only group 0.
-#[inline]
-pub fn group_of(key: &[u8]) -> KeyGroup {
-    if key.is_empty() { 0 } else { key_group(key) }
-}
-
-/// Takes an operator's state, by key group. An operator without keys uses group 0.
-pub struct StateWriter {
-    groups: Vec<Vec<u8>>,
-}
-
-impl Default for StateWriter {
-    fn default() -> Self {
-        Self { groups: vec![Vec::new(); KEY_GROUPS] }
-    }
-}
-
-impl StateWriter {
-    /// The bytes of a key group, to append to.
-    #[inline]
-    pub fn group(&mut self, group: KeyGroup) -> &mut Vec<u8> {
-        &mut self.groups[usize::from(group)]
-    }
-
-    /// The groups that have any bytes.
-    pub fn into_groups(self) -> impl Iterator<Item = (KeyGroup, Vec<u8>)> {
-        (0..=KeyGroup::MAX).zip(self.groups).filter(|(_, bytes)| !bytes.is_empty())
-    }
+/// The first and the last key group that a worker owns.
+pub fn groups_of_worker(worker: usize, workers: usize) -> (KeyGroup, KeyGroup) {
+    let start = |worker: usize| (worker * KEY_GROUPS).div_ceil(workers);
+    (start(worker) as KeyGroup, (start(worker + 1) - 1) as KeyGroup)
 }
 
 #[cfg(test)]
@@ -59,5 +35,15 @@ mod tests {
     fn key_groups_are_those_that_checkpoints_were_written_with() {
         // The top byte of XXH3's published hash of no bytes, 0x2D06800538D394C2.
         assert_eq!(key_group(b""), 0x2D);
+    }
+
+    #[test]
+    fn a_worker_has_the_groups_that_it_owns() {
+        for workers in 1..=KEY_GROUPS {
+            for group in 0..=KeyGroup::MAX {
+                let (first, last) = groups_of_worker(owner(group, workers), workers);
+                assert!((first..=last).contains(&group) && owner(first, workers) == owner(last, workers));
+            }
+        }
     }
 }

@@ -1,17 +1,32 @@
-//! What a job remembers, and how that outlasts the process.
+//! What a job remembers, and how that outlasts both its memory and its process.
 //!
 //! Internal to floodmark, with no stable API. Use the `floodmark` crate.
 //!
-//! An operator keeps [`keyed`] state in memory. At a barrier it writes that into a [`StateWriter`], by
-//! [key group](key_group), with the [`codec`]. The runtime gathers these bytes as the sections of a
-//! [`checkpoint`], and a [`store`] appends that to a log in a folder or in S3.
+//! | Layer | Module | It holds |
+//! |---|---|---|
+//! | An operator's tables | [`keyed`], behind [`HotState`] | The keys in use, laid out for speed |
+//! | Its [`StateBackend`] | `backend`, `disk` | All keys, as entries in sorted files that never change |
+//! | The job's [`checkpoint`]s | [`store`] | A log in a folder or in S3, whose entries name those files |
 //!
-//! Whatever a release has stored must stay readable, so each layout here has a version.
+//! Keys belong to workers by [key group](key_group). Whatever a release has stored must stay readable, so each layout
+//! here has a version, and [`migration`] reads the older ones.
 
+mod backend;
+pub mod budget;
 pub mod checkpoint;
 pub mod codec;
+mod disk;
+mod entry;
+mod hot;
 mod key_groups;
 pub mod keyed;
+pub mod migration;
+mod read_only;
 pub mod store;
 
-pub use key_groups::{KEY_GROUPS, KeyGroup, StateWriter, group_of, key_group, owner};
+pub use backend::{LargeValue, StateBackend, StateResources, StateSnapshot, Waking};
+pub use disk::{STATE_FOLDER, StateFile, Storage};
+pub use entry::{Due, StateKey};
+pub use hot::{HotState, Origin, StateWriter, Unsaved, Values};
+pub use key_groups::{KEY_GROUPS, KeyGroup, groups_of_worker, key_group, owner};
+pub use read_only::{ReadOnlyTable, TableWriter};

@@ -114,8 +114,10 @@ pub struct OperatorReport {
     pub emitted: u64,
     /// Its watermark, the lowest over the workers.
     pub watermark: Timestamp,
-    /// Roughly the memory that its state takes, without what records hold on the heap.
+    /// Roughly the memory that its state takes.
     pub state_bytes: u64,
+    /// The size of its state files: what has spilled, and what checkpoints are made of.
+    pub state_disk_bytes: u64,
 }
 
 fn counts(verdicts: Verdicts) -> RecordCounts {
@@ -154,6 +156,7 @@ impl JobReport {
             emitted: operator.emitted,
             watermark: node.activity.watermark.map_or(Timestamp::MIN, Timestamp::from_millis),
             state_bytes: node.activity.state_bytes,
+            state_disk_bytes: node.activity.state_disk_bytes,
         });
         Self {
             status: match outcome {

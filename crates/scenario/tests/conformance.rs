@@ -104,6 +104,7 @@ fn stopped_at_checkpoints_and_restored_on_other_numbers_of_workers() {
                 .with_workers(workers)
                 .with_checkpoints(checkpoints.path().to_str().unwrap())
                 .with_option("floodmark.batch-size", if workers == 3 { "500" } else { "1" })
+                .with_option("floodmark.state.max-memory", if workers == 1 { "1gb" } else { "1" })
                 .with_option("floodmark.stop-after-records", (stop_after + 1).to_string())
                 .on_notice(|_| ());
             let observations = scenario::build(&env, &scenario).unwrap();

@@ -52,7 +52,7 @@ fn the_commands_and_their_flags() {
 fn the_fields_of_the_summary() {
     let project = troubled();
     let run =
-        "status tables operators written sinks elapsed_ms network_bytes restored_checkpoint last_checkpoint";
+        "status tables operators written sinks elapsed_ms network_bytes restored_checkpoint last_checkpoint checkpoints";
     project.run("run job.sql --summary s.json").exits(1);
     assert_fields(&project.json("s.json"), &format!("{run} error"));
 
@@ -60,7 +60,7 @@ fn the_fields_of_the_summary() {
     let summary = project.json("s.json");
     assert_fields(&summary, run);
     assert_fields(&summary["tables"]["events"], &format!("{VERDICTS} out_of_order partitions"));
-    assert_fields(&summary["operators"][0], &format!("{VERDICTS} name emitted pending_results"));
+    assert_fields(&summary["operators"][0], &format!("{VERDICTS} name emitted pending_results state_bytes state_disk_bytes"));
 }
 
 #[test]
@@ -112,11 +112,12 @@ fn the_metrics_and_their_labels() {
          records_late_diverted_total records_malformed_total records_skipped_total records_no_timestamp_total
          records_suspect_total records_pending rows_written_total
          operator_rows_in_total operator_rows_out_total operator_late_total operator_busy_seconds_total
-         operator_state_bytes operator_pending_results operator_watermark_timestamp_seconds
+         operator_state_bytes operator_state_disk_bytes operator_pending_results operator_watermark_timestamp_seconds
          partition_records_total partition_watermark_timestamp_seconds
          partition_backlog_records partition_backlog_bytes
          running waiting failing_rows
-         checkpoint_id checkpoint_size_bytes checkpoint_duration_seconds checkpoint_completed_timestamp_seconds",
+         checkpoint_id checkpoint_size_bytes checkpoint_written_bytes checkpoint_pause_seconds
+         checkpoint_duration_seconds checkpoint_completed_timestamp_seconds",
     );
     for (family, labels) in [
         ("floodmark_records_", "table"),

@@ -14,7 +14,7 @@ use floodmark_planner::plan::{ColumnSource, Table};
 use floodmark_runtime::{
     Event, Input, Lineage, Operator, OperatorSpec, Output, Stream, Transform, TransformOutput, TransformSpec,
 };
-use floodmark_state::{KeyGroup, StateWriter, codec};
+use floodmark_state::{HotState, codec};
 use floodmark_time::{EpochMillis, MAX_WATERMARK};
 
 use crate::common::exchange::RowsExchange;
@@ -136,17 +136,16 @@ impl Operator for Balance {
     fn next_processing_timer(&self) -> Option<EpochMillis> {
         self.due
     }
+}
 
-    fn snapshot(&mut self, writer: &mut StateWriter) -> Result<()> {
-        codec::write(&(self.knows_all, &self.counts), writer.group(0))
+/// It has no keys.
+impl HotState for Balance {
+    fn save_common(&self, out: &mut Vec<u8>) -> Result<()> {
+        codec::write(&(self.knows_all, &self.counts), out)
     }
 
-    fn restore(&mut self, _: KeyGroup, mut bytes: &[u8]) -> Result<()> {
+    fn load_common(&mut self, mut bytes: &[u8]) -> Result<()> {
         (self.knows_all, self.counts) = codec::read(&mut bytes)?;
         Ok(())
-    }
-
-    fn state_bytes(&self) -> usize {
-        self.counts.len() * size_of::<(String, (i64, String))>()
     }
 }

@@ -7,14 +7,14 @@ use arrow::compute::interleave;
 use floodmark_base::{Result, bail};
 use floodmark_expr::{RowKind, Rows, Value, arrow_error};
 use floodmark_planner::plan::{ColumnSource, Table};
-use floodmark_runtime::{Context, Input, Operator, OperatorSpec, Output, Stream};
-use floodmark_state::keyed::{KeyTable, Lifetimes};
-use floodmark_state::{KEY_GROUPS, KeyGroup, StateWriter, codec, group_of, owner};
+use floodmark_runtime::{Input, Operator, OperatorSpec, Output, Stream};
+use floodmark_state::keyed::{Lifetimes, StateTable};
+use floodmark_state::{Due, HotState, Origin, StateKey, StateWriter, Unsaved, Values, codec};
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::key_history::{ABSENT, KeyHistory, Version};
-use super::retraction_order::REMEMBERED_ROWS;
+use super::retraction_order::{REMEMBERED_MS, REMEMBERED_ROWS};
 use crate::Environment;
 use crate::common::encoding::{EncodedRows, RowDecoder, encode_key};
 use crate::common::exchange::RowsExchange;
@@ -69,14 +69,13 @@ pub fn spec(
             of_event: of_event.clone(),
             drops_unknown: drops_unknown && !context.is_restored,
             wants_to_drop_unknown: drops_unknown,
-            context: context.clone(),
             deleted_since_sweep: 0,
             states_positions: demand.exists(),
             decoder: decoder.clone(),
-            rows: KeyTable::default(),
+            rows: StateTable::default(),
             row_bytes: 0,
             lifetimes: Lifetimes::new(ttl_ms),
-            started_at: context.clock.now(),
+            now: context.clock.now(),
         }))
     });
     (name, spec.input(stream, exchange).without_waiting().auxiliary())
@@ -105,13 +104,11 @@ struct LastRows {
     states_positions: bool,
     decoder: RowDecoder,
     /// With whether the key was already deleted at the last sweep.
-    rows: KeyTable<(KeyHistory, bool)>,
+    rows: StateTable<(KeyHistory, bool)>,
     row_bytes: usize,
     deleted_since_sweep: usize,
     lifetimes: Lifetimes,
-    /// Restored rows that had no time to live get one from here on.
-    started_at: EpochMillis,
-    context: Context,
+    now: EpochMillis,
 }
 
 /// The results of one batch.
@@ -162,7 +159,7 @@ impl LastRows {
         let is_past = |position| watermark == MIN_WATERMARK || output.watermark_at(position) < watermark;
         let deleted = self.rows.iter().filter(|(_, _, (key, _))| key.plain_deletion().is_some_and(is_past));
         for slot in deleted.map(|(slot, ..)| slot).collect::<Vec<_>>() {
-            if std::mem::replace(&mut self.rows[slot].1, true) {
+            if std::mem::replace(&mut self.rows.get_unmarked(slot).1, true) {
                 self.forget(slot);
             }
         }
@@ -173,14 +170,14 @@ impl LastRows {
         self.stated.iter().any(|&column| !is_placeholder(&Value::from_array(changes.column(column), row)))
     }
 
-    fn complete(&mut self, changes: &Rows, input: &Input<'_>, output: &mut Output) -> Result<()> {
+    fn complete(&mut self, changes: &Rows, keys: &EncodedRows, input: &Input<'_>, output: &mut Output) -> Result<()> {
         if rows_without_nulls(changes, &self.key).is_some_and(|valid| valid.null_count() > 0) {
             bail!(
                 Data,
                 "a change has no primary key in its `before`; declare the key that the database sends"
             );
         }
-        let (keys, values) = (encode_key(changes, &self.key), encode_key(changes, &self.remembered));
+        let values = encode_key(changes, &self.remembered);
         let stated = encode_key(changes, &self.stated);
         let positions = positions::of_input(changes, 0, input.watermark, output);
         let (mut results, mut first_half) = (Completed::default(), None);
@@ -276,43 +273,72 @@ impl LastRows {
 
 impl Operator for LastRows {
     fn process(&mut self, mut input: Input<'_>, output: &mut Output) -> Result<()> {
+        let changes = input.take::<Rows>(0)?.map(|rows| (encode_key(&rows, &self.key), rows));
+        input.state.fetch(changes.iter().flat_map(|(keys, _)| keys.iter().map(StateKey::new)), self)?;
+        self.now = input.now;
         self.lifetimes.expired(input.now).into_iter().for_each(|slot| self.forget(slot));
         if self.deleted_since_sweep > REMEMBERED_ROWS.max(self.rows.len() / 4) {
             self.sweep(input.watermark, output);
         }
-        input.take::<Rows>(0)?.map_or(Ok(()), |rows| self.complete(&rows, &input, output))
+        changes.map_or(Ok(()), |(keys, rows)| self.complete(&rows, &keys, &input, output))
     }
 
     fn next_processing_timer(&self) -> Option<EpochMillis> {
         self.lifetimes.next()
     }
+}
 
-    /// Every key group has bytes, so that whoever restores one learns that the state is whole.
-    fn snapshot(&mut self, writer: &mut StateWriter) -> Result<()> {
-        let Context { worker, workers, .. } = self.context;
-        for group in (0..=KeyGroup::MAX).take(KEY_GROUPS).filter(|group| owner(*group, workers) == worker) {
-            codec::write(&self.drops_unknown, writer.group(group))?;
-        }
-        self.rows.iter().try_for_each(|(slot, key, (history, _))| {
-            codec::write(&(key, history, self.lifetimes.touched_at(slot)), writer.group(group_of(key)))
+impl HotState for LastRows {
+    fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
+        self.rows.save(writer, |slot, key, (history, _), out| {
+            let forgotten_at = history.plain_deletion().map(|_| self.now.saturating_add(REMEMBERED_MS));
+            codec::write(&(key, history, self.lifetimes.touched_at(slot), forgotten_at), out)?;
+            Ok(Due::at(None, forgotten_at.into_iter().chain(self.lifetimes.deadline(slot)).min()))
         })
     }
 
-    fn restore(&mut self, _: KeyGroup, mut bytes: &[u8]) -> Result<()> {
-        self.drops_unknown = codec::read::<bool>(&mut bytes)? && self.wants_to_drop_unknown;
+    fn load(&mut self, values: &Values) -> Result<()> {
+        let mut bytes = values.bytes();
         while !bytes.is_empty() {
-            let (key, history, touched_at): (&[u8], KeyHistory, Option<EpochMillis>) =
+            let (key, history, touched_at, forgotten_at): (&[u8], KeyHistory, Option<EpochMillis>, Option<EpochMillis>) =
                 codec::read(&mut bytes)?;
             let slot = self.rows.slot(key);
             self.row_bytes += history.size_bytes();
             self.deleted_since_sweep += usize::from(history.plain_deletion().is_some());
             self.rows[slot].0 = history;
-            self.lifetimes.touch(slot, touched_at.unwrap_or(self.started_at));
+            self.rows.mark_loaded(slot, values.origin);
+            self.lifetimes.touch(slot, touched_at.unwrap_or(values.now));
+            if values.origin == Origin::Outdated && forgotten_at.is_some_and(|time| time <= values.now) {
+                self.forget(slot);
+            }
         }
         Ok(())
     }
 
-    fn state_bytes(&self) -> usize {
-        self.rows.size_bytes() + self.row_bytes
+    fn unsaved(&self) -> Unsaved {
+        self.rows.unsaved()
+    }
+
+    fn clear(&mut self) -> Result<()> {
+        (self.rows, self.row_bytes, self.deleted_since_sweep) = Default::default();
+        self.lifetimes = self.lifetimes.fresh();
+        Ok(())
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.rows.size_bytes() + self.row_bytes + self.lifetimes.size_bytes(self.rows.len())
+    }
+
+    fn save_common(&self, out: &mut Vec<u8>) -> Result<()> {
+        codec::write(&self.drops_unknown, out)
+    }
+
+    fn load_common(&mut self, mut bytes: &[u8]) -> Result<()> {
+        self.drops_unknown = codec::read::<bool>(&mut bytes)? && self.wants_to_drop_unknown;
+        Ok(())
+    }
+
+    fn timing(&self) -> Vec<Option<i64>> {
+        vec![self.lifetimes.ttl_ms()]
     }
 }

@@ -14,9 +14,10 @@
 use floodmark_base::Result;
 use floodmark_expr::{RowKind, Rows};
 use floodmark_planner::plan::{ColumnSource, Plan, Table};
-use floodmark_runtime::{Context, Input, Operator, OperatorSpec, Output, Stream};
-use floodmark_state::keyed::{KeyTable, SmallSet};
-use floodmark_state::{KEY_GROUPS, KeyGroup, StateWriter, codec, group_of, owner};
+use floodmark_runtime::{Input, Operator, OperatorSpec, Output, Stream};
+use floodmark_state::keyed::{SmallSet, StateTable};
+use floodmark_state::{Due, HotState, Origin, StateKey, StateWriter, Unsaved, Values, codec, key_group};
+use floodmark_time::EpochMillis;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -27,6 +28,9 @@ use crate::common::state_names::state_name;
 
 /// At least this many rows that have left the table are remembered, in case another partition has changes of them.
 pub(super) const REMEMBERED_ROWS: usize = 1 << 16;
+
+/// One that has spilled is remembered for this long instead, since no sweep sees it.
+pub(super) const REMEMBERED_MS: i64 = 24 * 3_600_000;
 
 /// How many positions of a row's retracted copies are remembered.
 const SPARE_POSITIONS: usize = 64;
@@ -49,8 +53,8 @@ pub fn spec(
             identity: own_identity.clone(),
             states_positions: demand.exists(),
             has_seen_all: !context.is_restored,
-            context: context.clone(),
-            rows: KeyTable::default(),
+            now: context.clock.now(),
+            rows: StateTable::default(),
             gone_since_sweep: 0,
             kept_positions: 0,
         }))
@@ -140,30 +144,43 @@ struct RetractionOrder {
     states_positions: bool,
     /// Whether it has had every change that its readers have.
     has_seen_all: bool,
-    context: Context,
+    now: EpochMillis,
     /// By the key group and the hash of the row.
-    rows: KeyTable<Tally>,
+    rows: StateTable<Tally>,
     gone_since_sweep: usize,
     kept_positions: usize,
 }
 
+/// The hash of a row, whose first byte is the row's key group.
+fn key_of(row: &[u8]) -> [u8; 16] {
+    let mut key = xxh3_128(row).to_le_bytes();
+    key[0] = key_group(row);
+    key
+}
+
+fn state_key(key: &[u8]) -> StateKey<'_> {
+    StateKey::new(key).in_group(key[0])
+}
+
 impl RetractionOrder {
-    fn slot(&mut self, row: &[u8], partition: u64) -> u32 {
-        let mut key = xxh3_128(row).to_le_bytes();
-        key[0] = group_of(row);
-        self.rows.find(&key).unwrap_or_else(|| {
-            let slot = self.rows.slot(&key);
+    fn slot(&mut self, key: &[u8], partition: u64) -> u32 {
+        self.rows.find(key).unwrap_or_else(|| {
+            let slot = self.rows.slot(key);
             self.rows[slot].partition = Some(partition);
             slot
         })
+    }
+
+    fn forget(&mut self, slot: u32) {
+        self.kept_positions -= self.rows.remove(slot).positions.map_or(0, |copies| copies.len());
     }
 
     /// Forgets the rows that have been out of the table since the sweep before.
     fn sweep(&mut self) {
         let gone = self.rows.iter().filter(|(_, _, tally)| tally.is_gone());
         for slot in gone.map(|(slot, ..)| slot).collect::<Vec<_>>() {
-            if std::mem::replace(&mut self.rows[slot].is_stale, true) {
-                self.rows.remove(slot);
+            if std::mem::replace(&mut self.rows.get_unmarked(slot).is_stale, true) {
+                self.forget(slot);
             }
         }
         self.gone_since_sweep = 0;
@@ -176,7 +193,9 @@ impl Operator for RetractionOrder {
         let positions =
             self.states_positions.then(|| positions::of_input(&rows, 0, input.watermark, output)).flatten();
         let (mut picks, mut kinds, mut stated) = (Vec::new(), Vec::new(), Stated::default());
-        let identities = encode_key(&rows, &self.identity);
+        let keys: Vec<_> = encode_key(&rows, &self.identity).iter().map(key_of).collect();
+        input.state.fetch(keys.iter().map(|key| state_key(key)), self)?;
+        self.now = input.now;
         for (row, given) in output.positions(0, input.watermark).enumerate() {
             let (kind, position) = (rows.kind(row), positions.as_ref().map(|positions| positions.get(row)));
             let mut emit = |is_addition: bool, position: &[u8]| {
@@ -189,7 +208,7 @@ impl Operator for RetractionOrder {
                 continue;
             }
             let partition = given.origin();
-            let slot = self.slot(identities.get(row), partition);
+            let slot = self.slot(&keys[row], partition);
             let tally = &mut self.rows[slot];
             let growth = tally.count(kind.is_addition(), partition);
             if let Some(position) = position {
@@ -209,30 +228,51 @@ impl Operator for RetractionOrder {
         output.emit(0, rows.take(&picks)?.with_kinds(kinds).with_positions(stated.finish(picks.len())?));
         Ok(())
     }
+}
 
-    /// Every key group has bytes, so that whoever restores one learns that the state is whole.
-    fn snapshot(&mut self, writer: &mut StateWriter) -> Result<()> {
-        let Context { worker, workers, .. } = self.context;
-        let groups = if self.identity.is_empty() { 1 } else { KEY_GROUPS };
-        for group in (0..=KeyGroup::MAX).take(groups).filter(|group| owner(*group, workers) == worker) {
-            codec::write(&self.has_seen_all, writer.group(group))?;
-        }
-        self.rows.iter().try_for_each(|(_, key, tally)| codec::write(&(key, tally), writer.group(key[0])))
+impl HotState for RetractionOrder {
+    fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
+        self.rows.save_as(writer, state_key, |_, key, tally, out| {
+            let forgotten_at = tally.is_gone().then_some(self.now.saturating_add(REMEMBERED_MS));
+            codec::write(&(key, tally, forgotten_at), out).map(|()| Due::at(None, forgotten_at))
+        })
     }
 
-    fn restore(&mut self, _: KeyGroup, mut bytes: &[u8]) -> Result<()> {
-        self.has_seen_all = codec::read(&mut bytes)?;
+    fn load(&mut self, values: &Values) -> Result<()> {
+        let mut bytes = values.bytes();
         while !bytes.is_empty() {
-            let (key, tally): (_, Tally) = codec::read(&mut bytes)?;
+            let (key, tally, forgotten_at): (_, Tally, Option<EpochMillis>) = codec::read(&mut bytes)?;
             self.kept_positions += tally.positions.as_ref().map_or(0, |copies| copies.len());
             self.gone_since_sweep += usize::from(tally.is_gone());
             let slot = self.rows.slot(key);
             self.rows[slot] = tally;
+            self.rows.mark_loaded(slot, values.origin);
+            if values.origin == Origin::Outdated && forgotten_at.is_some_and(|time| time <= values.now) {
+                self.forget(slot);
+            }
         }
         Ok(())
     }
 
-    fn state_bytes(&self) -> usize {
+    fn unsaved(&self) -> Unsaved {
+        self.rows.unsaved()
+    }
+
+    fn clear(&mut self) -> Result<()> {
+        (self.rows, self.gone_since_sweep, self.kept_positions) = Default::default();
+        Ok(())
+    }
+
+    fn save_common(&self, out: &mut Vec<u8>) -> Result<()> {
+        codec::write(&self.has_seen_all, out)
+    }
+
+    fn load_common(&mut self, mut bytes: &[u8]) -> Result<()> {
+        self.has_seen_all = codec::read(&mut bytes)?;
+        Ok(())
+    }
+
+    fn size_bytes(&self) -> usize {
         let boxes = if self.states_positions { self.rows.len() * size_of::<Copies>() } else { 0 };
         self.rows.size_bytes() + boxes + self.kept_positions * size_of::<(Position, u64)>()
     }

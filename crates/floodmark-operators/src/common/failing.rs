@@ -16,9 +16,8 @@ use floodmark_runtime::monitor::FailingRows;
 use floodmark_runtime::{
     Event, Input, Lineage, Operator, OperatorSpec, Output, Stream, Transform, TransformOutput,
 };
-use floodmark_state::codec::write_record;
-use floodmark_state::keyed::KeyTable;
-use floodmark_state::{KeyGroup, StateWriter, codec};
+use floodmark_state::keyed::StateTable;
+use floodmark_state::{Due, HotState, StateWriter, Unsaved, Values, codec};
 use floodmark_time::MAX_WATERMARK;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
@@ -268,7 +267,7 @@ struct HeldBack {
     /// Whether a note replaces the earlier ones, rather than adding to them.
     last_note_stands: bool,
     /// By its hash, how often a row stands, and its error. A retraction may have come first.
-    rows: KeyTable<(i64, String)>,
+    rows: StateTable<(i64, String)>,
     standing: u64,
     error_bytes: usize,
 }
@@ -316,20 +315,33 @@ impl Operator for HeldBack {
     fn failing_rows(&self) -> Option<FailingRows> {
         Some(FailingRows { rows: self.standing, error: self.errors().next()?.clone() })
     }
+}
 
-    fn snapshot(&mut self, writer: &mut StateWriter) -> Result<()> {
-        self.rows.iter().try_for_each(|(_, hash, row)| write_record(writer, hash, &(hash, row)))
+impl HotState for HeldBack {
+    fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
+        self.rows.save(writer, |_, hash, row, out| codec::write(&(hash, row), out).map(|()| Due::NEVER))
     }
 
-    fn restore(&mut self, _: KeyGroup, mut bytes: &[u8]) -> Result<()> {
+    fn load(&mut self, values: &Values) -> Result<()> {
+        let mut bytes = values.bytes();
         while !bytes.is_empty() {
             let (hash, (times, error)) = codec::read(&mut bytes)?;
             self.count(hash, times, error);
+            self.rows.find(hash).into_iter().for_each(|slot| self.rows.mark_loaded(slot, values.origin));
         }
         Ok(())
     }
 
-    fn state_bytes(&self) -> usize {
+    fn unsaved(&self) -> Unsaved {
+        self.rows.unsaved()
+    }
+
+    fn size_bytes(&self) -> usize {
         self.rows.size_bytes() + self.error_bytes
+    }
+
+    /// The rows are shown for as long as they fail.
+    fn can_spill(&self) -> bool {
+        false
     }
 }

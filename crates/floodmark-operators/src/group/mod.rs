@@ -4,6 +4,7 @@
 
 mod gathered;
 mod positions;
+mod stored;
 
 use std::sync::Arc;
 
@@ -13,8 +14,8 @@ use floodmark_base::Result;
 use floodmark_expr::{RowKind, Rows};
 use floodmark_planner::plan::{Aggregate, Changelog, Plan};
 use floodmark_runtime::{Event, Input, Operator, OperatorSpec, Output, PassOn};
-use floodmark_state::keyed::{KeyTable, Lifetimes};
-use floodmark_state::{KeyGroup, StateWriter, codec, group_of};
+use floodmark_state::keyed::{Lifetimes, StateTable};
+use floodmark_state::{StateBackend, StateKey};
 use floodmark_time::{EpochMillis, MAX_WATERMARK};
 use gathered::Gathered;
 use positions::GroupPositions;
@@ -85,7 +86,7 @@ pub fn describe(
             accumulators: accumulators.fresh(),
             takes_positions,
             by_position,
-            groups: KeyTable::default(),
+            groups: StateTable::default(),
             gathered: is_costly.then(|| Gathered::new(is_live)),
             positions: demand.exists().then(|| GroupPositions::new(is_distinct, usage.retracts)),
             site: site.clone(),
@@ -94,7 +95,6 @@ pub fn describe(
             key_decoder: key_decoder.clone(),
             answers_for_no_rows: own_keys.is_empty() && context.worker == 0,
             lifetimes: Lifetimes::new(ttl_ms),
-            started_at: context.clock.now(),
         }))
     });
     let spec = if needs_sequence { spec } else { spec.without_waiting() };
@@ -167,7 +167,7 @@ struct GroupAggregate {
     /// Whether the accumulators take a column of positions, and whether those are needed to know the order.
     takes_positions: bool,
     by_position: bool,
-    groups: KeyTable<Group>,
+    groups: StateTable<Group>,
     /// Set if a change costs as much as its group has rows.
     gathered: Option<Gathered>,
     /// Kept only if a later operator needs them.
@@ -180,15 +180,13 @@ struct GroupAggregate {
     /// At the end, an aggregate of the whole input has a row even if the input has none.
     answers_for_no_rows: bool,
     lifetimes: Lifetimes,
-    /// Restored groups that had no time to live get one from here on.
-    started_at: EpochMillis,
 }
 
 impl GroupAggregate {
     /// Writes the steps for a batch, with an `Emit` before and after each change.
-    fn plan_batch(&mut self, rows: &Rows, positions: Option<&EncodedRows>) -> BatchPlan {
+    fn plan_batch(&mut self, rows: &Rows, keys: &EncodedRows, positions: Option<&EncodedRows>) -> BatchPlan {
         let mut plan = BatchPlan { steps: Vec::with_capacity(2 * rows.len()), ..BatchPlan::default() };
-        let slots = self.groups.slots(encode_key(rows, &self.keys).iter(), |_| {});
+        let slots = self.groups.slots(keys.iter(), |_| {});
         for (row, slot) in slots.into_iter().enumerate() {
             let change = match self.groups[slot].change {
                 Some(change) => change as usize,
@@ -261,7 +259,7 @@ impl GroupAggregate {
                     .map_or(if is_end { Cause::EndOfInput } else { Cause::Clock }, Cause::Row);
             }
         }
-        due.map_or(Ok(()), |(rows, positions)| self.aggregate(&rows, positions, cause, input.now, output))
+        due.map_or(Ok(()), |(rows, positions)| self.aggregate(&rows, positions, cause, (input.state, input.now), output))
     }
 
     fn aggregate(
@@ -269,10 +267,13 @@ impl GroupAggregate {
         rows: &Rows,
         positions: Option<EncodedRows>,
         cause: Cause,
-        now: EpochMillis,
+        (state, now): (&mut StateBackend, EpochMillis),
         output: &mut Output,
     ) -> Result<()> {
-        let BatchPlan { steps, changes, results: result_count } = self.plan_batch(rows, positions.as_ref());
+        let keys = encode_key(rows, &self.keys);
+        state.fetch(keys.iter().map(StateKey::new), self)?;
+        self.expire(now)?;
+        let BatchPlan { steps, changes, results: result_count } = self.plan_batch(rows, &keys, positions.as_ref());
         let mut arguments = rows.columns().to_vec();
         if self.takes_positions {
             arguments.push(match positions.filter(|_| self.by_position) {
@@ -363,8 +364,8 @@ impl GroupAggregate {
 
     /// Emits every group, and frees them all.
     fn finish(&mut self, output: &mut Output, pass_on: PassOn<'_>) -> Result<()> {
-        let mut groups = std::mem::take(&mut self.groups);
-        if self.answers_for_no_rows {
+        let mut groups = self.groups.take_all();
+        if std::mem::take(&mut self.answers_for_no_rows) {
             groups.slot(&[]);
         }
         let mut groups = groups.iter().peekable();
@@ -419,6 +420,7 @@ impl Operator for GroupAggregate {
             input.watermark == MAX_WATERMARK || input.events.contains(&Event::Watermark(MAX_WATERMARK));
         self.admit(&mut input, is_end, output)?;
         if self.at_end && is_end && input.watermark < MAX_WATERMARK {
+            input.state.fetch(self.answers_for_no_rows.then(|| StateKey::new(&[])).into_iter(), self)?;
             self.finish(output, pass_on)?;
         }
         Ok(())
@@ -431,38 +433,5 @@ impl Operator for GroupAggregate {
 
     fn before_barrier(&mut self) -> bool {
         self.gathered.as_mut().and_then(|gathered| gathered.pacing.hasten()).is_some()
-    }
-
-    fn snapshot(&mut self, writer: &mut StateWriter) -> Result<()> {
-        for (slot, key, group) in self.groups.iter() {
-            let out = writer.group(group_of(key));
-            codec::write(&(key, group.rows, self.lifetimes.touched_at(slot)), out)?;
-            self.accumulators.write_state(slot, out)?;
-            self.positions.iter().try_for_each(|positions| positions.write(slot, out))?;
-        }
-        Ok(())
-    }
-
-    fn restore(&mut self, _: KeyGroup, mut bytes: &[u8]) -> Result<()> {
-        while !bytes.is_empty() {
-            let (key, rows, touched_at): (_, _, Option<EpochMillis>) = codec::read(&mut bytes)?;
-            let slot = self.groups.slot(key);
-            self.groups[slot].rows = rows;
-            self.accumulators.merge_state(slot, &mut bytes)?;
-            let stored_positions = codec::read_extension(&mut bytes)?;
-            if let Some(positions) = &mut self.positions {
-                positions.restore(slot, stored_positions);
-            }
-            self.settle(slot, touched_at.unwrap_or(self.started_at));
-        }
-        Ok(())
-    }
-
-    fn state_bytes(&self) -> usize {
-        let positions = self.positions.as_ref().map_or(0, GroupPositions::size_bytes);
-        self.groups.size_bytes()
-            + self.accumulators.size_bytes(self.groups.len())
-            + positions
-            + self.gathered.as_ref().map_or(0, |gathered| gathered.size_bytes)
     }
 }

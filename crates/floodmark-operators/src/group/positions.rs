@@ -26,6 +26,11 @@ impl GroupPositions {
         Self { is_first, retracts, groups: Vec::new(), additions: 0, kept: 0 }
     }
 
+    /// The same with no groups.
+    pub(super) fn fresh(&self) -> Self {
+        Self::new(self.is_first, self.retracts)
+    }
+
     pub(super) fn get(&self, slot: u32) -> &[u8] {
         let members = self.groups.get(slot as usize);
         let deciding =

@@ -71,6 +71,13 @@ impl Chunks {
         (key, row_len, rest)
     }
 
+    /// Removes a record and all after it.
+    pub(super) fn truncate(&mut self, place: Place) {
+        let chunk = place.chunk as usize;
+        self.size_bytes -= self.chunks.drain(chunk + 1..).map(|later| later.len()).sum::<usize>();
+        self.size_bytes -= self.chunks[chunk].drain(place.start as usize..).len();
+    }
+
     /// Frees the chunks before that of a record.
     #[inline]
     pub(super) fn free_before(&mut self, place: Place) {

@@ -10,16 +10,17 @@
 use floodmark_base::Result;
 use floodmark_expr::RowKind;
 use floodmark_planner::plan::Join;
-use floodmark_state::StateWriter;
+use floodmark_state::{Due, StateWriter, Unsaved, Values};
 use floodmark_state::keyed::{State, Timers};
 use floodmark_time::EpochMillis;
 
 use super::log::{RowId, RowLog};
 use super::matcher::Matcher;
+use super::stored::{Record, RowTimes, Side};
 use super::{LEFT, RIGHT, other};
 use crate::Environment;
 use crate::common::positions::{attach, detach};
-use crate::row_operator::{Arrival, CallContext, Late, RowOperator, keeps_state};
+use crate::row_operator::{Access, Arrival, CallContext, Late, RowOperator, keeps_state};
 
 /// When the rows of one side go.
 struct Retention {
@@ -120,6 +121,11 @@ impl IntervalJoin {
 impl RowOperator for IntervalJoin {
     keeps_state!(Self);
 
+    fn reads(&self, input: usize) -> [Access; 2] {
+        let only_appends = |side: usize| side == input && self.matcher.logs[side].is_append_only();
+        [LEFT, RIGHT].map(|side| if only_appends(side) { Access::Nothing } else { Access::Whole })
+    }
+
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
         if !row.is_joinable() {
@@ -168,7 +174,7 @@ impl RowOperator for IntervalJoin {
     }
 
     fn on_timers(&mut self, context: &mut CallContext<'_>) -> Result<()> {
-        while let Some(time) = self.next_timer().filter(|&time| time <= context.watermark) {
+        while let Some(time) = self.next_timer().filter(|&time| time <= context.fire_until) {
             for side in [LEFT, RIGHT] {
                 let Some((_, due)) = self.retention[side].timers.as_mut().and_then(|timers| timers.pop(time))
                 else {
@@ -204,12 +210,35 @@ impl State for IntervalJoin {
         self.timers().map(Timers::len).sum()
     }
 
-    fn snapshot(&self, writer: &mut StateWriter) -> Result<()> {
-        self.matcher.snapshot(writer)
+    fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
+        self.retention.iter().zip(&mut self.matcher.logs).enumerate().try_for_each(|(side, (retention, log))| {
+            let times = &|_, time| match (retention.expiry(time), &retention.timers) {
+                (expiry, Some(_)) => RowTimes { touched_at: None, due: Due::at(Some(expiry), None), expires_at: None },
+                (expiry, None) => RowTimes { touched_at: None, due: Due::NEVER, expires_at: Some(expiry) },
+            };
+            Side { side, packing: None, join_key: None, times }.save(log, writer)
+        })
     }
 
-    fn restore(&mut self, bytes: &[u8], _now: EpochMillis) -> Result<()> {
-        self.matcher.restore(bytes, |(side, id), time| self.retention[side].set_timer(id, time))
+    fn load(&mut self, values: &Values) -> Result<()> {
+        for (side, records) in Record::read_all(values.bytes())?.into_iter().enumerate() {
+            let log = &mut self.matcher.logs[side];
+            for record in records {
+                let id = log.keep(record.key, record.bytes, record.position)?;
+                log.set_matches(id, record.matches);
+                log.mark_loaded(id, values.origin);
+                self.retention[side].set_timer(id, record.position);
+            }
+        }
+        Ok(())
+    }
+
+    fn unsaved(&self) -> Unsaved {
+        self.matcher.logs.iter().map(RowLog::unsaved).sum()
+    }
+
+    fn timing(&self) -> Vec<Option<i64>> {
+        self.retention.iter().map(|side| Some(side.stay_ms)).collect()
     }
 
     fn size_bytes(&self, _row_bytes: usize) -> usize {

@@ -9,9 +9,11 @@ use std::hash::{BuildHasher, Hasher};
 use std::ops::RangeInclusive;
 
 use floodmark_base::{Result, bail};
-use floodmark_state::keyed::{KeyTable, is_same};
+use floodmark_state::keyed::{KeyTable, SlotSet, is_same, tree_bytes};
+use floodmark_state::{Origin, Unsaved};
 use foldhash::fast::RandomState;
 
+use super::changes::Changes;
 use super::chunks::{Chunks, Place};
 
 /// A row's place in its log. It changes when the log is compacted.
@@ -75,17 +77,23 @@ pub(super) struct RowLog {
     hot_keys: KeyTable<HotKey>,
     hasher: RandomState,
     kept: usize,
-}
-
-impl Default for RowLog {
-    fn default() -> Self {
-        let (entries, positions, matches, chunks, hot_keys, hasher) = Default::default();
-        let buckets = vec![NO_ROW; MIN_BUCKETS];
-        Self { entries, positions, matches, chunks, buckets, used_buckets: 0, hot_keys, hasher, kept: 0 }
-    }
+    /// How many rows the hot keys have indexed.
+    indexed: usize,
+    changes: Changes,
 }
 
 impl RowLog {
+    /// If it `is_append_only`, no row is removed or has its matches stored, so a key need not be in memory whole.
+    pub(super) fn new(is_append_only: bool) -> Self {
+        let (entries, positions, matches, chunks, hot_keys, hasher) = Default::default();
+        let buckets = vec![NO_ROW; MIN_BUCKETS];
+        Self { entries, positions, matches, chunks, buckets, used_buckets: 0, hot_keys, hasher, kept: 0, indexed: 0, changes: Changes::new(is_append_only) }
+    }
+
+    pub(super) fn is_append_only(&self) -> bool {
+        self.changes.is_append_only
+    }
+
     #[inline]
     fn hash(&self, key: &[u8]) -> u32 {
         let mut hasher = self.hasher.build_hasher();
@@ -112,6 +120,9 @@ impl RowLog {
 
     #[inline]
     pub(super) fn set_matches(&mut self, id: RowId, matches: u32) {
+        if self.changes.must_rewrite(id) && self.matches(id) != matches {
+            self.note_change(id);
+        }
         self.matches.set(id, matches);
     }
 
@@ -132,9 +143,41 @@ impl RowLog {
         self.chunks.get(self.entries[id as usize].place).2
     }
 
-    /// The rows that are not gone.
-    pub(super) fn kept(&self) -> impl Iterator<Item = RowId> {
-        (0..).zip(&self.entries).filter(|(_, entry)| entry.hash != GONE).map(|(id, _)| id)
+    fn note_change(&mut self, id: RowId) {
+        let entry = self.entries[id as usize];
+        if entry.hash != GONE {
+            self.changes.add_key(self.chunks.get(entry.place).0);
+        }
+    }
+
+    /// Says where a row has come from, once it is in place.
+    #[inline]
+    pub(super) fn mark_loaded(&mut self, id: RowId, origin: Origin) {
+        if origin != Origin::Unsaved {
+            self.changes.mark_loaded(id);
+        }
+        if origin == Origin::Outdated {
+            self.note_change(id);
+        }
+    }
+
+    pub(super) fn unsaved(&self) -> Unsaved {
+        self.changes.unsaved(self.entries.len())
+    }
+
+    /// A key whose saved rows have changed. `rows` gets those of them that are left.
+    pub(super) fn take_changed_key(&mut self, rows: &mut Vec<RowId>) -> Option<Vec<u8>> {
+        let (key, mut all) = (self.changes.take_key()?, Vec::new());
+        self.find(&key, i64::MIN..=i64::MAX, usize::MAX, &mut all);
+        rows.extend(all.into_iter().filter(|&id| self.changes.is_saved(id)));
+        Some(key)
+    }
+
+    /// The next row that has never been saved, and must be now.
+    #[inline]
+    pub(super) fn take_new_row(&mut self) -> Option<RowId> {
+        let mut ids = std::iter::from_fn(|| self.changes.take_row(self.entries.len()));
+        ids.find(|&id| self.entries[id as usize].hash != GONE)
     }
 
     /// Adds a row that no search finds, and that lasts until the next compaction.
@@ -142,6 +185,13 @@ impl RowLog {
     pub(super) fn lend(&mut self, row: &[u8]) -> RowId {
         self.entries.push(Entry { hash: GONE, previous: NO_ROW, place: self.chunks.push(&[], row) });
         self.entries.len() as RowId - 1
+    }
+
+    /// Frees a row that was lent, and all after it. No search may have come in between.
+    pub(super) fn take_back(&mut self, first: RowId) {
+        self.chunks.truncate(self.entries[first as usize].place);
+        self.entries.truncate(first as usize);
+        self.matches.0.truncate(first as usize);
     }
 
     /// Adds a row to those of its key.
@@ -165,6 +215,10 @@ impl RowLog {
     /// The row is gone, though it can be read until the next compaction.
     #[inline]
     pub(super) fn remove(&mut self, id: RowId) {
+        if self.changes.must_rewrite(id) {
+            self.note_change(id);
+            self.changes.removals += 1;
+        }
         self.kept -= usize::from(std::mem::replace(&mut self.entries[id as usize].hash, GONE) != GONE);
     }
 
@@ -205,11 +259,13 @@ impl RowLog {
             } else {
                 found.truncate(start);
                 self.find_hot(key, newest, positions, limit, found);
-                return found[start..].sort_unstable();
+                found[start..].sort_unstable();
+                return self.changes.put_loaded_first(&mut found[start..]);
             }
             id = entry.previous;
         }
         found[start..].reverse();
+        self.changes.put_loaded_first(&mut found[start..]);
     }
 
     #[cold]
@@ -223,6 +279,7 @@ impl RowLog {
     ) {
         let (slot, hash) = (self.hot_keys.slot(key), self.hash(key));
         let HotKey { mut rows, indexed_until } = std::mem::take(&mut self.hot_keys[slot]);
+        self.indexed -= rows.len();
         let mut id = newest;
         while id != NO_ROW && id >= indexed_until {
             let entry = self.entries[id as usize];
@@ -244,6 +301,7 @@ impl RowLog {
                 rows.remove(&place);
             }
         }
+        self.indexed += rows.len();
         self.hot_keys[slot] = HotKey { rows, indexed_until: self.entries.len() as RowId };
     }
 
@@ -255,6 +313,7 @@ impl RowLog {
     /// Frees the rows that are gone, and those that `stays` turns down. It gets each one's position, and old and new id.
     pub(super) fn compact(&mut self, mut stays: impl FnMut(i64, RowId, RowId) -> bool) {
         let (mut old_chunks, mut len) = (std::mem::take(&mut self.chunks), 0);
+        let (mut saved, mut loaded) = (0, SlotSet::default());
         for id in 0..self.entries.len() as RowId {
             let (entry, position) = (self.entries[id as usize], self.position(id));
             if entry.hash == GONE || !stays(position, id, len) {
@@ -265,13 +324,18 @@ impl RowLog {
             self.entries[len as usize] = Entry { place: self.chunks.push(key, &onward[..row_len]), ..entry };
             self.positions.set(len, position);
             self.matches.set(len, self.matches(id));
+            if self.changes.is_loaded(id) {
+                loaded.insert(len);
+            }
             len += 1;
+            saved += RowId::from(id < self.changes.saved_until);
         }
+        self.changes.renumber(saved, loaded);
         self.kept = len as usize;
         cut(&mut self.entries, self.kept);
         cut(&mut self.positions.0, self.kept);
         cut(&mut self.matches.0, self.kept);
-        self.hot_keys = KeyTable::default();
+        (self.hot_keys, self.indexed) = (KeyTable::default(), 0);
         self.relink(self.buckets.len().min(8 * self.kept));
     }
 
@@ -280,6 +344,9 @@ impl RowLog {
         self.chunks.size_bytes()
             + size_of_val(&*self.entries)
             + numbers
+            + self.hot_keys.size_bytes()
+            + tree_bytes::<(i64, RowId)>(self.indexed)
+            + self.changes.size_bytes()
             + size_of_val(&self.buckets[MIN_BUCKETS..])
     }
 }
@@ -304,7 +371,7 @@ mod tests {
     fn it_finds_what_a_scan_would_with_hot_keys_and_through_compactions() {
         let mut random = fastrand::Rng::with_seed(1);
         // Each kept row's id, key, position and bytes.
-        let (mut log, mut model) = (RowLog::default(), Vec::<(RowId, [u8; 1], i64, Vec<u8>)>::new());
+        let (mut log, mut model) = (RowLog::new(false), Vec::<(RowId, [u8; 1], i64, Vec<u8>)>::new());
         for step in 1..=3000 {
             let (key, position) = ([if random.bool() { 0 } else { random.u8(..) }], random.i64(0..100));
             let row = vec![if random.bool() { key[0] } else { random.u8(..) }; random.usize(..2500)];

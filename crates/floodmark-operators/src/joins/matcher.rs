@@ -8,10 +8,6 @@ use arrow::buffer::BooleanBuffer;
 use floodmark_base::Result;
 use floodmark_expr::{Expr, RowKind, Rows};
 use floodmark_planner::plan::{Join, JoinKind, JoinStrategy};
-use floodmark_state::codec::write_record;
-use floodmark_state::{StateWriter, codec};
-use floodmark_time::EpochMillis;
-use serde::{Deserialize, Serialize};
 
 use super::log::{RowId, RowLog};
 use super::packing::Packing;
@@ -28,54 +24,11 @@ pub(super) type Row = (usize, RowId);
 
 #[derive(Clone, Copy)]
 enum Action {
-    /// The row meets those `partners` that come before `end` and after the previous meeting's.
-    Meet { row: Row, end: usize, kind: RowKind, cause: Cause },
+    /// The row meets those `partners` that come before `end` and after the previous meeting's. Unless it
+    /// `is_last`, the next meeting is of the same row.
+    Meet { row: Row, end: usize, kind: RowKind, cause: Cause, is_last: bool },
     /// The row will meet no more rows.
     Settle { row: Row, kind: RowKind, cause: Cause },
-}
-
-/// A kept row in a snapshot.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Record<'a> {
-    pub(super) is_right: bool,
-    pub(super) key: &'a [u8],
-    pub(super) bytes: &'a [u8],
-    pub(super) position: i64,
-    pub(super) matches: u32,
-    pub(super) touched_at: Option<EpochMillis>,
-}
-
-impl<'a> Record<'a> {
-    pub(super) fn of(
-        log: &RowLog,
-        (side, id): Row,
-        key: &'a [u8],
-        bytes: &'a [u8],
-        touched_at: Option<EpochMillis>,
-    ) -> Self {
-        Self {
-            is_right: side == RIGHT,
-            key,
-            bytes,
-            position: log.position(id),
-            matches: log.matches(id),
-            touched_at,
-        }
-    }
-
-    /// All of a key group's, by side.
-    pub(super) fn read_all(mut bytes: &'a [u8]) -> Result<[Vec<Self>; 2]> {
-        let mut records = [Vec::new(), Vec::new()];
-        while !bytes.is_empty() {
-            let record: Self = codec::read(&mut bytes)?;
-            records[usize::from(record.is_right)].push(record);
-        }
-        Ok(records)
-    }
-
-    pub(super) fn write(&self, writer: &mut StateWriter) -> Result<()> {
-        write_record(writer, self.key, self)
-    }
 }
 
 pub(super) struct Matcher {
@@ -90,6 +43,8 @@ pub(super) struct Matcher {
     pub(super) logs: [RowLog; 2],
     actions: Vec<Action>,
     partners: Vec<RowId>,
+    /// Those that a row has had so far, if it meets its partners a few at a time.
+    matches_so_far: Option<u32>,
     results: Pairs,
 }
 
@@ -103,9 +58,10 @@ impl Matcher {
             condition: condition.zip(join.condition.as_ref().map(Expr::columns)),
             left_width: join.left.columns.len(),
             packings: [&join.left, &join.right].map(|input| Packing::none(&input.columns)),
-            logs: Default::default(),
+            logs: [LEFT, RIGHT].map(|side| RowLog::new(!has_lone_results(join.kind, side))),
             actions: Vec::new(),
             partners: Vec::new(),
+            matches_so_far: None,
             results: Pairs::new(join.kind.has_right_columns()),
         })
     }
@@ -113,12 +69,7 @@ impl Matcher {
     /// Whether rows of this side can be a result without a partner beside them.
     #[inline]
     pub(super) fn has_lone_results(&self, side: usize) -> bool {
-        match self.kind {
-            JoinKind::Inner => false,
-            JoinKind::Left | JoinKind::Semi | JoinKind::Anti => side == LEFT,
-            JoinKind::Right => side == RIGHT,
-            JoinKind::Full => true,
-        }
+        has_lone_results(self.kind, side)
     }
 
     fn emits_pairs(&self) -> bool {
@@ -139,10 +90,23 @@ impl Matcher {
     /// A row arrives or is taken back, and meets these rows of the other side.
     #[inline]
     pub(super) fn meet(&mut self, row: Row, partners: &[RowId], kind: RowKind, cause: Cause) {
-        if !partners.is_empty() || (self.corrects && self.has_lone_results(row.0)) {
+        if !partners.is_empty() || (self.corrects && self.has_lone_results(row.0)) || self.matches_so_far.is_some() {
             self.partners.extend_from_slice(partners);
-            self.actions.push(Action::Meet { row, end: self.partners.len(), kind, cause });
+            self.actions.push(Action::Meet { row, end: self.partners.len(), kind, cause, is_last: true });
         }
+    }
+
+    /// A row meets some of its partners ahead of [the rest](Self::meet). It flushes, so that they can be taken back.
+    pub(super) fn meet_some(
+        &mut self,
+        row: Row,
+        partners: std::ops::Range<RowId>,
+        (kind, cause): (RowKind, Cause),
+        context: &mut CallContext<'_>,
+    ) -> Result<()> {
+        self.partners.extend(partners);
+        self.actions.push(Action::Meet { row, end: self.partners.len(), kind, cause, is_last: false });
+        self.flush(context)
     }
 
     /// A row will meet no more rows, so its lone result is emitted if it has one.
@@ -169,26 +133,6 @@ impl Matcher {
 
     pub(super) fn size_bytes(&self) -> usize {
         self.logs.iter().map(RowLog::size_bytes).chain(self.packings.iter().map(Packing::size_bytes)).sum()
-    }
-
-    /// For rows that are not packed, and have no time to live.
-    pub(super) fn snapshot(&self, writer: &mut StateWriter) -> Result<()> {
-        self.logs.iter().enumerate().try_for_each(|(side, log)| {
-            log.kept()
-                .try_for_each(|id| Record::of(log, (side, id), log.key(id), log.row(id), None).write(writer))
-        })
-    }
-
-    /// `restored` hears of each row, with its position.
-    pub(super) fn restore(&mut self, mut bytes: &[u8], mut restored: impl FnMut(Row, i64)) -> Result<()> {
-        while !bytes.is_empty() {
-            let record: Record<'_> = codec::read(&mut bytes)?;
-            let side = if record.is_right { RIGHT } else { LEFT };
-            let id = self.logs[side].keep(record.key, record.bytes, record.position)?;
-            self.logs[side].set_matches(id, record.matches);
-            restored((side, id), record.position);
-        }
-        Ok(())
     }
 
     #[inline]
@@ -224,14 +168,18 @@ impl Matcher {
         let mut start = 0;
         for index in 0..self.actions.len() {
             match self.actions[index] {
-                Action::Meet { row, end, kind, cause } => {
-                    let mut matches = 0;
+                Action::Meet { row, end, kind, cause, is_last } => {
+                    let mut matches = self.matches_so_far.take().unwrap_or(0);
                     for pair in std::mem::replace(&mut start, end)..end {
                         if verdicts.as_ref().is_none_or(|verdicts| verdicts.value(pair)) {
                             matches += 1;
                             self.join(row, self.partners[pair], kind, cause);
                             self.emit_if_full(context)?;
                         }
+                    }
+                    if !is_last {
+                        self.matches_so_far = Some(matches);
+                        continue;
                     }
                     if self.kind != JoinKind::Inner {
                         self.logs[row.0].set_matches(row.1, matches);
@@ -335,4 +283,14 @@ impl Matcher {
 #[inline]
 fn in_order((side, id): Row, partner: RowId) -> [RowId; 2] {
     if side == LEFT { [id, partner] } else { [partner, id] }
+}
+
+#[inline]
+fn has_lone_results(kind: JoinKind, side: usize) -> bool {
+        match kind {
+            JoinKind::Inner => false,
+            JoinKind::Left | JoinKind::Semi | JoinKind::Anti => side == LEFT,
+            JoinKind::Right => side == RIGHT,
+            JoinKind::Full => true,
+        }
 }

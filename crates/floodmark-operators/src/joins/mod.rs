@@ -1,15 +1,18 @@
 //! Joins. Each strategy decides which rows meet, and the [`matcher`] turns meetings into results.
 
+mod changes;
 mod chunks;
 mod dictionary;
 mod interval;
 mod log;
 pub mod lookup;
+mod lookup_table;
 mod matcher;
 mod not_in;
 mod packing;
 mod pairs;
 mod regular;
+mod stored;
 mod temporal;
 mod window;
 

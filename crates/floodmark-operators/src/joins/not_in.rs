@@ -8,21 +8,21 @@
 //! - Its value is NULL, and any member is there.
 //!
 //! So rows are kept by their key and value together, and only the first or last member of such a kind changes anything.
-//! The snapshot is that of a [regular join](super::regular).
+//! A NULL member changes all the rows of its key, of which there is mostly just one, so this state does not spill.
 
 use std::collections::BTreeSet;
 
 use floodmark_base::Result;
 use floodmark_expr::{Evaluator, RowKind, Rows, SessionContext, Value, canonical_floats};
 use floodmark_planner::plan::{Join, JoinKind, Plan};
-use floodmark_state::StateWriter;
-use floodmark_state::keyed::{KeyTable, Lifetimes, SmallBytes, State};
+use floodmark_state::{StateWriter, Unsaved, Values};
+use floodmark_state::keyed::{KeyTable, Lifetimes, SmallBytes, State, tree_bytes};
 use floodmark_time::EpochMillis;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::log::{RowId, RowLog};
-use super::matcher::Record;
 use super::regular::{find_retracted, reclaim};
+use super::stored::{Record, RowTimes, Side};
 use super::{LEFT, RIGHT};
 use crate::Environment;
 use crate::common::encoding::{RowDecoder, encode};
@@ -89,7 +89,7 @@ impl NotInJoin {
     pub(super) fn new(join: &Join, [value, member]: [Evaluator; 2], environment: &Environment) -> Self {
         let decoder = RowDecoder::new([value.data_type()]);
         Self {
-            logs: Default::default(),
+            logs: [LEFT, RIGHT].map(|_| RowLog::new(false)),
             groups: KeyTable::default(),
             lifetimes: join.ttl_hints_ms.map(|hint_ms| Lifetimes::new(environment.hinted_ttl_ms(hint_ms))),
             retracts: [&join.left, &join.right].map(|input| input.is_updating()),
@@ -249,18 +249,27 @@ impl State for NotInJoin {
         }
     }
 
-    fn snapshot(&self, writer: &mut StateWriter) -> Result<()> {
-        self.logs.iter().enumerate().try_for_each(|(side, log)| {
-            log.kept().try_for_each(|id| {
-                let touched_at = self.lifetimes[side].touched_at(id);
-                Record::of(log, (side, id), key_and_value(log.key(id)).0, log.row(id), touched_at)
-                    .write(writer)
-            })
+    fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
+        self.logs.iter_mut().enumerate().try_for_each(|(side, log)| {
+            let times = &|id, _| RowTimes::living(&self.lifetimes[side], id);
+            Side { side, packing: None, join_key: Some(|joined| key_and_value(joined).0), times }.save(log, writer)
         })
     }
 
-    fn restore(&mut self, bytes: &[u8], now: EpochMillis) -> Result<()> {
-        for (side, records) in Record::read_all(bytes)?.into_iter().enumerate() {
+    fn unsaved(&self) -> Unsaved {
+        self.logs.iter().map(RowLog::unsaved).sum()
+    }
+
+    fn timing(&self) -> Vec<Option<i64>> {
+        self.lifetimes.iter().map(Lifetimes::ttl_ms).collect()
+    }
+
+    fn can_spill(&self) -> bool {
+        false
+    }
+
+    fn load(&mut self, stored: &Values) -> Result<()> {
+        for (side, records) in Record::read_all(stored.bytes())?.into_iter().enumerate() {
             for records in records.chunks(BATCH_ROWS) {
                 let (decoder, operand) = &self.operands[side];
                 let rows = Rows::new(
@@ -269,10 +278,11 @@ impl State for NotInJoin {
                 )?;
                 let values = encode(&[canonical_floats(&operand.evaluate(rows.batch())?)], rows.len());
                 for (record, value) in records.iter().zip(values.iter()) {
-                    let touched_at = record.touched_at.unwrap_or(now);
+                    let touched_at = record.touched_at.unwrap_or(stored.now);
                     let id =
                         self.keep(side, (record.key, value), record.bytes, record.position, touched_at)?;
                     self.logs[side].set_matches(id, if side == LEFT { record.matches } else { 0 });
+                    self.logs[side].mark_loaded(id, stored.origin);
                 }
             }
         }
@@ -280,7 +290,7 @@ impl State for NotInJoin {
     }
 
     fn size_bytes(&self, _row_bytes: usize) -> usize {
-        let values_bytes = self.logs[LEFT].len() * size_of::<SmallBytes>();
+        let values_bytes = tree_bytes::<SmallBytes>(self.logs[LEFT].len());
         self.logs.iter().map(RowLog::size_bytes).sum::<usize>() + self.groups.size_bytes() + values_bytes
     }
 }

@@ -1,22 +1,26 @@
 //! The join in which any two rows with the same key meet, however far apart they arrive.
+//!
+//! A side whose rows never change is only appended to. A key of it can therefore be larger than memory: its partners then
+//! meet its rows as they are read from disk.
 
 use floodmark_base::Result;
 use floodmark_expr::Rows;
 use floodmark_planner::plan::Join;
-use floodmark_state::StateWriter;
-use floodmark_state::keyed::{Lifetimes, State, is_same};
+use floodmark_state::{StateWriter, Unsaved, Values};
+use floodmark_state::keyed::{LOOKAHEAD, Lifetimes, State, is_same};
 use floodmark_time::EpochMillis;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::log::{RowId, RowLog};
-use super::matcher::{Matcher, Record};
+use super::matcher::Matcher;
+use super::stored::{Record, RowTimes, Side, state_key};
 use super::packing::{PackedRows, Packing};
 use super::{LEFT, RIGHT, other};
 use crate::Environment;
-use crate::common::encoding::{RowDecoder, encode};
+use crate::common::encoding::RowDecoder;
 use crate::common::pieces::Piece;
 use crate::common::positions::{attach, detach};
-use crate::row_operator::{Arrival, CallContext, RowOperator, keeps_state};
+use crate::row_operator::{Access, Arrival, CallContext, RowOperator, keeps_state};
 
 pub(super) struct RegularJoin {
     matcher: Matcher,
@@ -25,7 +29,7 @@ pub(super) struct RegularJoin {
     retracts: [bool; 2],
     /// The batches of this call, as they are kept.
     packed: [PackedRows; 2],
-    /// For the rows of a snapshot.
+    /// For the rows that are loaded.
     decoders: [RowDecoder; 2],
     found: Vec<RowId>,
 }
@@ -35,8 +39,9 @@ impl RegularJoin {
         let (inputs, mut matcher) = ([&join.left, &join.right], Matcher::new(join, environment)?);
         let lifetimes = join.ttl_hints_ms.map(|hint_ms| Lifetimes::new(environment.hinted_ttl_ms(hint_ms)));
         let retracts = inputs.map(|input| input.is_updating());
-        matcher.packings = [LEFT, RIGHT]
-            .map(|side| Packing::new(&inputs[side].columns, retracts[side] || lifetimes[side].is_enabled()));
+        let rows_can_go = [LEFT, RIGHT].map(|side| retracts[side] || lifetimes[side].is_enabled());
+        matcher.packings = [LEFT, RIGHT].map(|side| Packing::new(&inputs[side].columns, rows_can_go[side]));
+        matcher.logs = [LEFT, RIGHT].map(|side| RowLog::new(!rows_can_go[side] && !matcher.has_lone_results(side)));
         let decoders = inputs.map(|input| RowDecoder::of(&input.columns));
         Ok(Self { matcher, lifetimes, retracts, packed: Default::default(), decoders, found: Vec::new() })
     }
@@ -51,20 +56,61 @@ impl RegularJoin {
 
     /// `id` is among the kept rows.
     #[inline]
-    fn meet(&mut self, id: RowId, row: Arrival<'_>) {
-        let limit = match (self.matcher.needs_one_partner(), row.input()) {
+    fn meet(&mut self, id: RowId, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
+        let is_large = |side| context.state.is_large(|| state_key(side, row.key()));
+        let mut limit = match (self.matcher.needs_one_partner(), row.input()) {
             (true, LEFT) => 1,
             // Only a key's first right row to come, or last to go, changes anything.
-            (true, _) if self.find(RIGHT, row.key(), 2).len() > 1 => 0,
+            (true, _) if is_large(RIGHT) || self.find(RIGHT, row.key(), 2).len() > 1 => 0,
             _ => usize::MAX,
         };
+        if limit > 0 && is_large(other(row.input())) {
+            limit -= self.meet_on_disk(id, row, limit, context)?;
+        }
         self.find(other(row.input()), row.key(), limit);
         self.matcher.meet((row.input(), id), &self.found, row.kind(), row.cause());
+        Ok(())
+    }
+
+    /// Meets up to `limit` of the partners that are not in memory, and returns how many.
+    #[cold]
+    fn meet_on_disk(&mut self, id: RowId, row: Arrival<'_>, limit: usize, context: &mut CallContext<'_>) -> Result<usize> {
+        let (side, mut piece, mut met) = (other(row.input()), Vec::new(), 0);
+        let mut partners = context.state.read_large(state_key(side, row.key()))?;
+        while met < limit && partners.next_piece(&mut piece)? {
+            let mut records = std::mem::take(&mut Record::read_all(&piece)?[side]);
+            records.truncate(limit - met);
+            let (packed, first) = (self.pack(side, &records)?, self.matcher.logs[side].len() as RowId);
+            for (index, record) in records.iter().enumerate() {
+                self.matcher.lend(side, &attach(detach(record.bytes).0, packed.get(index)));
+            }
+            let lent = first..first + records.len() as RowId;
+            self.matcher.meet_some((row.input(), id), lent, (row.kind(), row.cause()), context)?;
+            self.matcher.logs[side].take_back(first);
+            met += records.len();
+        }
+        Ok(met)
+    }
+
+    fn pack(&mut self, side: usize, records: &[Record<'_>]) -> Result<PackedRows> {
+        let columns = self.decoders[side].decode(records.iter().map(|record| detach(record.bytes).1))?;
+        let mut packed = PackedRows::default();
+        self.matcher.packings[side].pack(&Rows::new(columns, records.len())?, &mut packed);
+        Ok(packed)
     }
 }
 
 impl RowOperator for RegularJoin {
     keeps_state!(Self);
+
+    fn reads(&self, input: usize) -> [Access; 2] {
+        let reads_own_side = input == RIGHT && self.matcher.needs_one_partner();
+        [LEFT, RIGHT].map(|side| match self.matcher.logs[side].is_append_only() {
+            true if side == input && !reads_own_side => Access::Nothing,
+            true => Access::UnlessLarge,
+            false => Access::Whole,
+        })
+    }
 
     fn on_batch(&mut self, side: usize, rows: &Rows) {
         self.matcher.packings[side].pack(rows, &mut self.packed[side]);
@@ -79,11 +125,11 @@ impl RowOperator for RegularJoin {
         } else if row.kind().is_addition() {
             let id = self.matcher.logs[side].keep(row.key(), &attach(row.position(), packed), hash)?;
             self.lifetimes[side].touch(id, context.now);
-            self.meet(id, row);
+            self.meet(id, row, context)?;
         } else if let Some(id) =
             find_retracted(&mut self.matcher.logs[side], row.key(), row, hash, &mut self.found)
         {
-            self.meet(id, row);
+            self.meet(id, row, context)?;
             self.matcher.logs[side].remove(id);
             self.lifetimes[side].forget(id);
         }
@@ -143,54 +189,45 @@ impl State for RegularJoin {
         }
     }
 
-    fn snapshot(&self, writer: &mut StateWriter) -> Result<()> {
-        for (side, (log, packing)) in self.matcher.logs.iter().zip(&self.matcher.packings).enumerate() {
-            let (mut kept, growth_bytes) = (log.kept().peekable(), packing.growth_bytes());
-            while kept.peek().is_some() {
-                let (mut piece, mut ids) = (Piece::default(), Vec::new());
-                while let Some(id) = kept.next_if(|_| !piece.end_if_full()) {
-                    piece.add(log.row(id).len() + growth_bytes);
-                    ids.push(id);
-                }
-                let mut rests: Vec<_> = ids.iter().map(|id| detach(log.row_onward(*id)).1).collect();
-                for (id, row) in
-                    ids.iter().copied().zip(encode(&packing.unpack(&mut rests, |_| true)?, ids.len()).iter())
-                {
-                    let bytes = attach(detach(log.row(id)).0, row);
-                    Record::of(log, (side, id), log.key(id), &bytes, self.lifetimes[side].touched_at(id))
-                        .write(writer)?;
-                }
-            }
-        }
-        Ok(())
+    fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
+        let (logs, packings) = (&mut self.matcher.logs, &self.matcher.packings);
+        [LEFT, RIGHT].into_iter().try_for_each(|side| {
+            let times = &|id, _| RowTimes::living(&self.lifetimes[side], id);
+            Side { side, packing: Some(&packings[side]), join_key: None, times }.save(&mut logs[side], writer)
+        })
     }
 
-    fn restore(&mut self, bytes: &[u8], now: EpochMillis) -> Result<()> {
-        for (side, records) in Record::read_all(bytes)?.into_iter().enumerate() {
+    fn load(&mut self, values: &Values) -> Result<()> {
+        for (side, records) in Record::read_all(values.bytes())?.into_iter().enumerate() {
             let mut piece = Piece::default();
             let ends_piece = |record: &Record<'_>| {
                 piece.add(record.bytes.len());
                 piece.end_if_full()
             };
             for records in records.split_inclusive(ends_piece) {
-                let columns =
-                    self.decoders[side].decode(records.iter().map(|record| detach(record.bytes).1))?;
-                self.on_batch(side, &Rows::new(columns, records.len())?);
+                let (packed, log) = (self.pack(side, records)?, &mut self.matcher.logs[side]);
                 for (index, record) in records.iter().enumerate() {
-                    let (log, bytes) = (
-                        &mut self.matcher.logs[side],
-                        attach(detach(record.bytes).0, self.packed[side].get(index)),
-                    );
-                    let id = log.keep(record.key, &bytes, record.position)?;
+                    records.get(index + LOOKAHEAD).inspect(|soon| log.prefetch(soon.key));
+                    let id = log.keep(record.key, &attach(detach(record.bytes).0, packed.get(index)), record.position)?;
                     log.set_matches(id, record.matches);
-                    self.lifetimes[side].touch(id, record.touched_at.unwrap_or(now));
+                    log.mark_loaded(id, values.origin);
+                    self.lifetimes[side].touch(id, record.touched_at.unwrap_or(values.now));
                 }
             }
         }
         Ok(())
     }
 
+    fn unsaved(&self) -> Unsaved {
+        self.matcher.logs.iter().map(RowLog::unsaved).sum()
+    }
+
+    fn timing(&self) -> Vec<Option<i64>> {
+        self.lifetimes.iter().map(Lifetimes::ttl_ms).collect()
+    }
+
     fn size_bytes(&self, _row_bytes: usize) -> usize {
-        self.matcher.size_bytes()
+        let lifetimes = self.lifetimes.iter().zip(&self.matcher.logs).map(|(lifetimes, log)| lifetimes.size_bytes(log.len()));
+        self.matcher.size_bytes() + lifetimes.sum::<usize>()
     }
 }

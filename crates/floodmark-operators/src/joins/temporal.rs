@@ -48,6 +48,11 @@ impl KeyValue for History {
         self.versions.len() + self.probes.len()
     }
 
+    #[inline]
+    fn allocated_bytes(&self) -> usize {
+        self.versions.allocated_bytes() + self.probes.allocated_bytes()
+    }
+
     fn expire(&mut self) {
         self.versions = SmallSet::default();
     }
@@ -123,7 +128,7 @@ impl RowOperator for TemporalJoin {
     fn on_timers(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         let (matcher, watermark) = (&mut self.matcher, context.watermark);
         let mut due: Vec<Probe> = Vec::new();
-        self.state.fire(watermark, |state, slot, time, _| {
+        self.state.fire(context.fire_until, |state, slot, time, _| {
             if state.get(slot).timer != Some(time) {
                 return Ok(());
             }

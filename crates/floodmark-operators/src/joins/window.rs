@@ -21,6 +21,11 @@ impl KeyValue for Sides {
     fn rows(&self) -> usize {
         self.0[LEFT].len() + self.0[RIGHT].len()
     }
+
+    #[inline]
+    fn allocated_bytes(&self) -> usize {
+        self.0.iter().filter(|rows| rows.spilled()).map(|rows| rows.capacity() * size_of::<RowBytes>()).sum()
+    }
 }
 
 pub(super) struct WindowJoin {
@@ -62,7 +67,7 @@ impl RowOperator for WindowJoin {
         let matcher = &mut self.matcher;
         let limit = if matcher.needs_one_partner() { 1 } else { usize::MAX };
         let mut partners: Vec<RowId> = Vec::new();
-        self.state.fire(context.watermark, |state, slot, time, _| {
+        self.state.fire(context.fire_until, |state, slot, time, _| {
             let Sides([left, right]) = state.update(slot, std::mem::take);
             let cause = context.timer(time, state.key(slot));
             partners.extend(right.iter().take(limit).map(|bytes| matcher.lend(RIGHT, bytes).1));

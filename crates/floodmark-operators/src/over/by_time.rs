@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use floodmark_base::{Batch, Result};
 use floodmark_expr::Rows;
 use floodmark_planner::plan::{Over, OverFrame};
-use floodmark_state::StateWriter;
+use floodmark_state::{StateWriter, Unsaved, Values};
 use floodmark_state::keyed::{KeyValue, KeyedState, State};
 use floodmark_time::EpochMillis;
 use serde::{Deserialize, Serialize};
@@ -73,6 +73,11 @@ struct Partition {
 impl KeyValue for Partition {
     fn rows(&self) -> usize {
         self.frame.len()
+    }
+
+    #[inline]
+    fn allocated_bytes(&self) -> usize {
+        self.frame.capacity() * size_of::<(EpochMillis, RowBytes)>()
     }
 
     fn is_vacant(&self) -> bool {
@@ -245,7 +250,7 @@ impl RowOperator for TimedOver {
 
     fn on_timers(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         let work = &mut self.work;
-        self.state.fire(context.watermark, |state, slot, time, timers| {
+        self.state.fire(context.fire_until, |state, slot, time, timers| {
             let mut peers = timers.iter().filter_map(|(_, row)| row.as_deref()).peekable();
             if peers.peek().is_some() {
                 let cause = context.timer(time, state.key(slot));
@@ -286,12 +291,20 @@ impl State for TimedOver {
         self.work.steps.extend(self.state.expire_slots(now).into_iter().map(|slot| Step::Clear { slot }));
     }
 
-    fn snapshot(&self, writer: &mut StateWriter) -> Result<()> {
-        self.state.snapshot_with(writer, |slot, out| self.work.accumulators.write_state(slot, out))
+    fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
+        self.state.save_with(writer, |slot, out| self.work.accumulators.write_state(slot, out))
     }
 
-    fn restore(&mut self, bytes: &[u8], now: EpochMillis) -> Result<()> {
-        self.state.restore_with(bytes, now, |slot, mut state| {
+    fn unsaved(&self) -> Unsaved {
+        self.state.unsaved()
+    }
+
+    fn timing(&self) -> Vec<Option<i64>> {
+        self.state.timing()
+    }
+
+    fn load(&mut self, values: &Values) -> Result<()> {
+        self.state.load_with(values, |slot, mut state| {
             self.work.expect_results_of(state.len());
             self.work.accumulators.merge_state(slot, &mut state)
         })

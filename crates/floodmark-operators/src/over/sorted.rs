@@ -86,6 +86,11 @@ impl KeyValue for Partition {
     fn rows(&self) -> usize {
         self.0.len()
     }
+
+    #[inline]
+    fn allocated_bytes(&self) -> usize {
+        self.0.capacity() * size_of::<Member>()
+    }
 }
 
 impl Partition {
@@ -300,7 +305,7 @@ impl RowOperator for SortedOver {
     }
 
     fn on_timers(&mut self, context: &mut CallContext<'_>) -> Result<()> {
-        self.state.fire(context.watermark, |state, slot, time, _| {
+        self.state.fire(context.fire_until, |state, slot, time, _| {
             let key = self.changed.slot(state.key(slot));
             self.changed[key] = Some(context.timer(time, state.key(slot)));
             Ok(())

@@ -7,9 +7,10 @@ mod pattern;
 mod search;
 mod values;
 
-use floodmark_base::{Result, usable_memory_bytes};
+use floodmark_base::Result;
 use floodmark_expr::{Evaluator, Rows, Value, build_array};
 use floodmark_planner::plan::{MatchRecognize, PatternElement};
+use floodmark_state::budget::default_budget_bytes;
 use floodmark_state::keyed::{KeyedState, SmallBytes};
 
 use self::pattern::Pattern;
@@ -34,7 +35,7 @@ pub fn blueprint(plan: &MatchRecognize, environment: &Environment) -> Result<Blu
         )
     };
     let details: String = plan.pattern.iter().map(describe).collect();
-    let limit_bytes = environment.max_state_bytes.unwrap_or_else(|| usable_memory_bytes() / 3);
+    let limit_bytes = environment.max_state_bytes.unwrap_or_else(default_budget_bytes);
     let (plan, functions) = (plan.clone(), environment.functions.clone());
     Blueprint::new("MATCH_RECOGNIZE", &details, vec![(input, reading)], move || {
         let measures = plan.measures.iter().map(|measure| Evaluator::new(measure, &functions.session));
@@ -124,7 +125,7 @@ impl RowOperator for Recognizer {
 
     fn on_timers(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         let Self { state, pattern, matches, limit_bytes } = self;
-        state.fire(context.watermark, |state, slot, time, timers| {
+        state.fire(context.fire_until, |state, slot, time, timers| {
             let order =
                 |(_, waiting): &(u32, Waiting)| waiting.as_ref().is_some_and(|(order, _)| !order.is_empty());
             if timers.iter().any(order) {

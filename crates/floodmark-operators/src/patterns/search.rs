@@ -60,14 +60,21 @@ impl<'de> Deserialize<'de> for Search {
 }
 
 impl KeyValue for Search {
-    /// A branch takes about as much as a row, and there can be far more of them.
     fn rows(&self) -> usize {
-        self.rows.len() + self.attempt.branches.len().saturating_sub(1)
+        self.rows.len()
+    }
+
+    #[inline]
+    fn allocated_bytes(&self) -> usize {
+        self.rows.capacity() * size_of::<SeenRow>() + self.attempt.branches.len().saturating_sub(1) * size_of::<Branch>() * 2
     }
 }
 
 /// What a branch takes, with its copy and its state during a step.
 const BRANCH_BYTES: usize = 6 * size_of::<Branch>();
+
+/// They may take this much under any budget.
+const LEAST_LIMIT_BYTES: usize = 1 << 20;
 
 pub(super) type OnMatch<'a> = dyn FnMut(&mut Values, &mut Matched<'_>) -> Result<()> + 'a;
 
@@ -77,8 +84,8 @@ impl Search {
         self.rows.front().map(|row| row.time)
     }
 
-    /// Moves on to `time` and its rows. The runtime checks the limit on state after each batch, but branches can multiply with
-    /// each row, so they are checked against `limit_bytes` here.
+    /// Moves on to `time` and its rows. Branches cannot spill, and can multiply with each row, so they are checked against
+    /// `limit_bytes` here.
     pub(super) fn advance(
         &mut self,
         pattern: &mut Pattern,
@@ -129,7 +136,7 @@ impl Search {
     /// Takes over the branches that the last step has made.
     #[inline]
     fn go_on(&mut self, pattern: &mut Pattern, limit_bytes: usize) -> Result<()> {
-        if pattern.extended.len() * BRANCH_BYTES > limit_bytes {
+        if pattern.extended.len() * BRANCH_BYTES > limit_bytes.max(LEAST_LIMIT_BYTES) {
             bail!(
                 Limit,
                 "its unfinished matches have taken the job past the limit of {} for state; raise \

@@ -95,6 +95,11 @@ impl KeyValue for Kept {
         usize::from(matches!(self, Self::Waiting(..) | Self::Current(..)))
     }
 
+    #[inline]
+    fn allocated_bytes(&self) -> usize {
+        0
+    }
+
     fn is_vacant(&self) -> bool {
         matches!(self, Self::Nothing)
     }
@@ -190,7 +195,7 @@ impl RowOperator for Deduplicate {
 
     fn on_timers(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         let results = &mut self.results;
-        self.state.fire(context.watermark, |state, slot, time, _| {
+        self.state.fire(context.fire_until, |state, slot, time, _| {
             match state.get(slot) {
                 Kept::Waiting(earliest, bytes) if *earliest == time => {
                     results.push(RowKind::Insert, [bytes], context.timer(time, state.key(slot)));

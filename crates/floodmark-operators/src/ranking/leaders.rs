@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
-use floodmark_state::keyed::{KeyValue, SmallBytes, SmallSet, compare};
+use floodmark_state::keyed::{KeyValue, SmallBytes, SmallSet, compare, tree_bytes};
 use floodmark_state::order_by_key;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
@@ -140,6 +140,16 @@ impl<'de> Deserialize<'de> for Leaders {
 impl KeyValue for Leaders {
     fn rows(&self) -> usize {
         self.top.len() + self.reserve.as_ref().map_or(0, |reserve| reserve.followers.len())
+    }
+
+    #[inline]
+    fn allocated_bytes(&self) -> usize {
+        let reserve = self.reserve.as_ref().map_or(0, |reserve| {
+            size_of::<Reserve>()
+                + tree_bytes::<Ranked>(reserve.followers.len())
+                + tree_bytes::<(u64, Box<[u8]>, i64)>(reserve.hashes.len())
+        });
+        self.top.allocated_bytes() + reserve
     }
 }
 

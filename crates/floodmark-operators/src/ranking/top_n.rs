@@ -220,7 +220,7 @@ impl RowOperator for TopN {
 
     fn on_timers(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         let changes = &mut self.changes;
-        self.state.fire(context.watermark, |state, slot, time, _| {
+        self.state.fire(context.fire_until, |state, slot, time, _| {
             let (leaders, cause) = (state.update(slot, std::mem::take), context.timer(time, state.key(slot)));
             for (index, row) in leaders.top.iter().enumerate().skip(changes.skipped) {
                 changes.push(Insert, (row, row.position()), index, cause);

@@ -138,7 +138,7 @@ fn firing_times(ends: &[i64], clock: WindowClock) -> ScalarBuffer<i64> {
 pub(super) struct Arrivals {
     input: usize,
     pub(super) rows: Rows,
-    keys: EncodedRows,
+    pub(super) keys: EncodedRows,
     /// Each is made when it is first needed.
     encoded: OnceCell<EncodedRows>,
     encoder: OnceCell<RowEncoder>,

@@ -8,6 +8,7 @@ use floodmark_base::Result;
 use floodmark_expr::{RowKind, Rows};
 use floodmark_planner::plan::Column;
 use floodmark_runtime::{Input, Output, PassOn};
+use floodmark_state::StateBackend;
 use floodmark_time::EpochMillis;
 
 use super::arrivals::{Arrival, Arrivals};
@@ -39,8 +40,11 @@ pub(crate) enum Late {
 
 /// What an operator is given with each row and timer: the time, and the way to its results.
 pub(crate) struct CallContext<'a> {
-    /// Timers up to this time are due. On processing time it is the last millisecond that is over.
+    /// On processing time it is the last millisecond that is over.
     pub(crate) watermark: EpochMillis,
+    /// Timers up to this time are to fire. It is the watermark, unless later ones have yet to come from disk.
+    pub(crate) fire_until: EpochMillis,
+    pub(crate) state: &'a mut StateBackend,
     /// The processing time.
     pub(crate) now: EpochMillis,
     pub(super) output: &'a mut Output,
@@ -62,7 +66,7 @@ impl<'a> CallContext<'a> {
     pub(super) fn new(
         output: &'a mut Output,
         pass_on: PassOn<'a>,
-        input: &Input<'_>,
+        input: Input<'a>,
         inputs: &'a [Option<Arrivals>],
         is_processing_time: bool,
     ) -> Self {
@@ -72,6 +76,8 @@ impl<'a> CallContext<'a> {
         let is_tracing = output.reporter.is_tracing();
         Self {
             watermark,
+            fire_until: watermark,
+            state: input.state,
             now,
             output,
             pass_on,

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use floodmark_base::{Result, bail};
 use floodmark_expr::Rows;
 use floodmark_runtime::monitor::Pending;
-use floodmark_runtime::{Clock, Event, Input, Operator, Output, PassOn};
+use floodmark_runtime::{Event, Input, Operator, Output, PassOn};
 use floodmark_state::keyed::LOOKAHEAD;
-use floodmark_state::{KeyGroup, StateWriter};
+use floodmark_state::{HotState, StateBackend, StateKey, StateWriter, Unsaved, Values, codec};
+use floodmark_time::window::TimeDomain;
 use floodmark_time::{EpochMillis, MAX_WATERMARK};
 
 use super::arrivals::Arrivals;
-use super::{CallContext, Firings, Late, Reading, RowOperator, State};
+use super::{Access, CallContext, Firings, Late, Reading, RowOperator, State};
 use crate::common::dropped::LateRows;
 use crate::common::pieces::RowSizes;
 use crate::common::positions;
@@ -33,10 +34,11 @@ pub(super) struct Duties {
 
 pub(super) struct Driver<O> {
     operator: O,
+    /// Makes one with no state.
+    create: Arc<dyn Fn() -> Result<O> + Send + Sync>,
     duties: Duties,
     inputs: Vec<(Reading, LateRows)>,
     firings: Firings,
-    clock: Arc<dyn Clock>,
     is_processing_time: bool,
     /// When the work that the operator has put off is due.
     flush_at: Option<EpochMillis>,
@@ -47,24 +49,14 @@ pub(super) struct Driver<O> {
 
 impl<O: RowOperator> Driver<O> {
     pub(super) fn new(
-        operator: O,
+        create: Arc<dyn Fn() -> Result<O> + Send + Sync>,
         duties: Duties,
         inputs: Vec<(Reading, LateRows)>,
         firings: Firings,
-        clock: Arc<dyn Clock>,
-    ) -> Self {
+    ) -> Result<Self> {
         let is_processing_time = inputs.iter().any(|(reading, _)| reading.is_processing_time());
-        Self {
-            operator,
-            duties,
-            inputs,
-            firings,
-            clock,
-            is_processing_time,
-            flush_at: None,
-            rows_seen: 0,
-            bytes_seen: 0,
-        }
+        let operator = create()?;
+        Ok(Self { operator, create, duties, inputs, firings, is_processing_time, flush_at: None, rows_seen: 0, bytes_seen: 0 })
     }
 
     fn read(&mut self, index: usize, input: &mut Input<'_>, output: &Output) -> Result<Option<Arrivals>> {
@@ -79,6 +71,22 @@ impl<O: RowOperator> Driver<O> {
         self.bytes_seen += sampled.map(|row| sizes.get(row)).sum::<usize>();
         self.operator.on_batch(index, &batch.rows);
         Ok(Some(batch))
+    }
+
+    /// Brings back the state that these rows need.
+    fn fetch(&mut self, batches: &[Option<Arrivals>], state: &mut StateBackend) -> Result<()> {
+        for (input, batch) in batches.iter().enumerate() {
+            let Some(batch) = batch.as_ref().filter(|_| state.has_spilled_keys()) else { continue };
+            for (namespace, access) in (0..).zip(self.operator.reads(input)) {
+                let keys = batch.keys.iter().map(|key| StateKey::new(key).in_namespace(namespace));
+                match access {
+                    Access::Nothing => {}
+                    Access::UnlessLarge => state.fetch_unless_large(keys, self)?,
+                    Access::Whole => state.fetch(keys, self)?,
+                }
+            }
+        }
+        Ok(())
     }
 
     #[inline]
@@ -124,17 +132,66 @@ impl<O: RowOperator> Driver<O> {
         Ok(())
     }
 
+    /// `last` is the last watermark of the call.
     #[inline]
-    fn advance(&mut self, watermark: EpochMillis, context: &mut CallContext<'_>) -> Result<()> {
-        context.watermark = watermark;
-        if self.operator.state().next_timer().is_none_or(|time| time > watermark) {
-            return Ok(());
+    fn advance(&mut self, watermark: EpochMillis, last: EpochMillis, context: &mut CallContext<'_>) -> Result<()> {
+        if context.state.next_timer().is_some_and(|time| time <= watermark) {
+            self.fire_from_disk(watermark, last, context)?;
         }
+        context.watermark = watermark;
+        self.fire(watermark, context)
+    }
+
+    #[cold]
+    fn fire_from_disk(&mut self, watermark: EpochMillis, last: EpochMillis, context: &mut CallContext<'_>) -> Result<()> {
+        while context.state.next_timer().is_some_and(|time| time <= watermark) {
+            self.finish_work(context)?;
+            context.state.count_memory(self)?;
+            if context.state.should_spill() {
+                context.state.spill(self)?;
+            }
+            let until = context.state.load_timers(watermark, last, self)?;
+            context.watermark = watermark;
+            self.fire(until, context)?;
+        }
+        Ok(())
+    }
+
+    /// The timers of this call have made it spill, and there are more rows.
+    #[cold]
+    fn resume_after_spill(&mut self, batches: &[Option<Arrivals>], context: &mut CallContext<'_>) -> Result<()> {
+        self.finish_work(context)?;
+        for (input, batch) in batches.iter().enumerate() {
+            batch.iter().for_each(|batch| self.operator.on_batch(input, &batch.rows));
+        }
+        self.fetch(batches, context.state)
+    }
+
+    /// Leaves nothing half done, so that state can be loaded or spilled.
+    fn finish_work(&mut self, context: &mut CallContext<'_>) -> Result<()> {
+        self.operator.flush(context)?;
+        if self.operator.pacing().and_then(|pacing| pacing.hasten()).is_some() {
+            self.operator.flush(context)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn fire(&mut self, until: EpochMillis, context: &mut CallContext<'_>) -> Result<()> {
+        if self.operator.state().next_timer().is_some_and(|time| time <= until) {
+            self.fire_due(until, context)?;
+        }
+        context.state.note_fired(until);
+        Ok(())
+    }
+
+    fn fire_due(&mut self, until: EpochMillis, context: &mut CallContext<'_>) -> Result<()> {
+        context.fire_until = until;
         let fired_before = context.fired().len();
         self.operator.on_timers(context)?;
         if context.is_tracing {
             for (time, key) in context.fired().skip(fired_before) {
-                context.output.reporter.trace(None, watermark, &self.firings.describe(time, key)?)?;
+                context.output.reporter.trace(None, context.watermark, &self.firings.describe(time, key)?)?;
             }
         }
         Ok(())
@@ -155,26 +212,31 @@ impl<O: RowOperator> Operator for Driver<O> {
         let batches = (0..self.inputs.len())
             .map(|index| self.read(index, &mut input, output))
             .collect::<Result<Vec<_>>>()?;
+        self.fetch(&batches, input.state)?;
         self.operator.state_mut().expire(input.now);
-        let mut context = CallContext::new(output, pass_on, &input, &batches, self.is_processing_time);
+        let (events, last, mut spills) = (input.events, input.last_watermark(), input.state.spills());
+        let mut context = CallContext::new(output, pass_on, input, &batches, self.is_processing_time);
         context.states_positions = self.duties.states_positions;
         context.emits_old_rows = self.duties.emits_old_rows;
-        for event in input.events {
+        for event in events {
             match event {
                 Event::Rows { input, rows } => {
                     let Some(batch) = &batches[*input] else {
                         bail!(Internal, "rows arrived without a batch")
                     };
+                    if std::mem::replace(&mut spills, context.state.spills()) != spills {
+                        self.resume_after_spill(&batches, &mut context)?;
+                    }
                     self.hand_over(*input, batch, rows.clone(), &mut context)?;
                 }
                 Event::Watermark(watermark) if !self.is_processing_time || *watermark == MAX_WATERMARK => {
-                    self.advance(*watermark, &mut context)?;
+                    self.advance(*watermark, last, &mut context)?;
                 }
                 Event::Watermark(_) => {}
             }
         }
         if self.is_processing_time {
-            self.advance(context.watermark, &mut context)?;
+            self.advance(context.watermark, context.watermark, &mut context)?;
         }
         self.operator.flush(&mut context)?;
         self.flush_at = self.operator.pacing().and_then(|pacing| pacing.due_at());
@@ -197,16 +259,11 @@ impl<O: RowOperator> Operator for Driver<O> {
         self.flush_at.is_some()
     }
 
-    fn snapshot(&mut self, state: &mut StateWriter) -> Result<()> {
-        self.operator.state().snapshot(state)
-    }
-
-    fn restore(&mut self, _group: KeyGroup, state: &[u8]) -> Result<()> {
-        self.operator.state_mut().restore(state, self.clock.now())
-    }
-
-    fn state_bytes(&self) -> usize {
-        self.operator.state().size_bytes(self.bytes_seen / self.rows_seen.max(1))
+    fn time_domain(&self) -> Option<TimeDomain> {
+        if self.is_processing_time {
+            return Some(TimeDomain::ProcessingTime);
+        }
+        self.inputs[0].0.can_be_late().then_some(TimeDomain::EventTime)
     }
 
     fn is_complete(&self) -> bool {
@@ -221,5 +278,46 @@ impl<O: RowOperator> Operator for Driver<O> {
             window: None,
             results: state.waiting() as u64,
         })
+    }
+}
+
+impl<O: RowOperator> HotState for Driver<O> {
+    fn load(&mut self, values: &Values) -> Result<()> {
+        self.operator.state_mut().load(values)
+    }
+
+    fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
+        self.operator.state_mut().save(writer)
+    }
+
+    fn unsaved(&self) -> Unsaved {
+        self.operator.state().unsaved()
+    }
+
+    fn clear(&mut self) -> Result<()> {
+        self.operator = (self.create)()?;
+        Ok(())
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.operator.state().size_bytes(self.bytes_seen / self.rows_seen.max(1))
+    }
+
+    fn save_common(&self, out: &mut Vec<u8>) -> Result<()> {
+        codec::write(&(self.rows_seen, self.bytes_seen), out)
+    }
+
+    fn load_common(&mut self, mut bytes: &[u8]) -> Result<()> {
+        let seen: (usize, usize) = codec::read(&mut bytes)?;
+        (self.rows_seen, self.bytes_seen) = seen.max((self.rows_seen, self.bytes_seen));
+        Ok(())
+    }
+
+    fn timing(&self) -> Vec<Option<i64>> {
+        self.operator.state().timing()
+    }
+
+    fn can_spill(&self) -> bool {
+        self.operator.state().can_spill()
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Such an operator is a `RowOperator`, and is written as Flink's are: one method for a row, and one for timers. Its driver
 //! does the rest. It encodes each batch by column into bytes that compare as the values do, hands over the rows and timers in
-//! order, and takes the snapshots. Results go back to columns in batches.
+//! order, and brings back from disk the state that they need. Results go back to columns in batches.
 //!
 //! A [`Blueprint`] is such an operator with what the graph must know of it: its inputs, keys and [`Need`] of order.
 
@@ -20,7 +20,7 @@ use driver::{Driver, Duties};
 use floodmark_base::{AnyBatch, Result};
 use floodmark_expr::Rows;
 use floodmark_planner::plan::Plan;
-use floodmark_runtime::{Clock, Operator, OperatorSpec};
+use floodmark_runtime::{Operator, OperatorSpec};
 use floodmark_state::keyed::State;
 pub(crate) use records::{Records, split_record};
 use trace::Firings;
@@ -31,7 +31,7 @@ use crate::common::pacing::Pacing;
 use crate::common::positions::Demand;
 use crate::common::state_names::{describe_column, state_name};
 
-/// The version of these operators' snapshots, which is part of the name of their state.
+/// The version of these operators' stored values, which is part of the name of their state.
 const STATE_VERSION: u32 = 1;
 
 /// A state machine over single rows and timers.
@@ -42,6 +42,11 @@ pub(crate) trait RowOperator: 'static {
 
     fn state_mut(&mut self) -> &mut Self::State;
 
+    /// What a row of this input needs of its key's state.
+    fn reads(&self, _input: usize) -> [Access; 2] {
+        [Access::Whole, Access::Nothing]
+    }
+
     /// Sees an input's batch before the first of its rows.
     fn on_batch(&mut self, _input: usize, _rows: &Rows) {}
 
@@ -50,8 +55,8 @@ pub(crate) trait RowOperator: 'static {
     /// Starts to fetch the state of a row that will soon come.
     fn prefetch(&self, _row: Arrival<'_>) {}
 
-    /// Fires the timers up to `context.watermark`. At least one is due.
-    fn on_timers(&mut self, _turn: &mut CallContext<'_>) -> Result<()> {
+    /// Fires the timers up to `context.fire_until`. At least one is due.
+    fn on_timers(&mut self, _context: &mut CallContext<'_>) -> Result<()> {
         Ok(())
     }
 
@@ -67,6 +72,15 @@ pub(crate) trait RowOperator: 'static {
     fn is_complete(&self) -> bool {
         false
     }
+}
+
+/// How much of a key's state in one [namespace](floodmark_state::StateKey::in_namespace) must be in memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Nothing,
+    /// If it is large, the operator reads it from disk in pieces.
+    UnlessLarge,
+    Whole,
 }
 
 /// Tells where a [`RowOperator`] has its state: in a field, or in itself.
@@ -110,7 +124,7 @@ pub enum Need {
 }
 
 type Factory =
-    dyn Fn(Duties, Vec<(Reading, LateRows)>, Arc<dyn Clock>) -> Result<Box<dyn Operator>> + Send + Sync;
+    dyn Fn(Duties, Vec<(Reading, LateRows)>) -> Result<Box<dyn Operator>> + Send + Sync;
 
 /// An operator, ready to be added to a graph.
 pub struct Blueprint {
@@ -137,9 +151,9 @@ impl Blueprint {
         let details = format!("{}, layout {STATE_VERSION}", described.join(" and ")) + details;
         let state_name = state_name(name, &inputs[0].0.columns, &inputs[0].1.keys, &details);
         let firings = Firings::new(&inputs[0].0.columns, &inputs[0].1);
-        let factory: Arc<Factory> = Arc::new(move |duties, inputs, clock| {
-            Ok(Box::new(Driver::new(create()?, duties, inputs, firings.clone(), clock)))
-        });
+        let create = Arc::new(create);
+        let factory: Arc<Factory> =
+            Arc::new(move |duties, inputs| Ok(Box::new(Driver::new(create.clone(), duties, inputs, firings.clone())?)));
         Ok(Self {
             name,
             state_name,
@@ -178,9 +192,9 @@ impl Blueprint {
         let readings: Vec<_> = self.inputs.iter().map(|(_, reading)| reading.clone()).collect();
         let inputs: Vec<_> = readings.iter().cloned().zip(late_rows).collect();
         let factory = Arc::clone(&self.factory);
-        let spec = OperatorSpec::new(self.state_name.clone(), move |context| {
+        let spec = OperatorSpec::new(self.state_name.clone(), move |_| {
             let duties = Duties { decides_by_position, states_positions: demand.exists(), emits_old_rows };
-            factory(duties, inputs.clone(), context.clock.clone())
+            factory(duties, inputs.clone())
         });
         match self.need {
             _ if readings.iter().any(Reading::is_processing_time) => spec.in_arrival_order(),

@@ -30,6 +30,11 @@ impl KeyValue for Progress {
         0
     }
 
+    #[inline]
+    fn allocated_bytes(&self) -> usize {
+        0
+    }
+
     fn is_vacant(&self) -> bool {
         self.0.is_none()
     }
@@ -64,7 +69,7 @@ impl RowOperator for TimeSort {
 
     fn on_timers(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         let results = &mut self.results;
-        self.state.fire(context.watermark, |state, slot, time, rows| {
+        self.state.fire(context.fire_until, |state, slot, time, rows| {
             rows.sort_by(|(_, (a, _)), (_, (b, _))| a.cmp(b));
             let cause = context.timer(time, state.key(slot));
             for (_, (_, bytes)) in rows {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use floodmark_state::keyed::{KeyTable, Slots};
+use floodmark_state::keyed::{Slots, StateTable};
 use prefetch_index::prefetch_index;
 
 use super::Window;
@@ -14,7 +14,7 @@ const RECENT_SLICES: usize = 8;
 
 /// A *cell* is one key's part of one slice.
 pub(super) struct Cells {
-    keys: KeyTable,
+    keys: StateTable,
     /// By the slot of a key.
     cell_counts: Vec<u32>,
     /// Keys that may have no cells.
@@ -38,8 +38,12 @@ impl Cells {
         Self { keys, cell_counts, vacated, order, slices, places, recent, shift, expected_cells: 0, len: 0 }
     }
 
-    pub(super) fn keys(&self) -> &KeyTable {
+    pub(super) fn keys(&self) -> &StateTable {
         &self.keys
+    }
+
+    pub(super) fn keys_mut(&mut self) -> &mut StateTable {
+        &mut self.keys
     }
 
     /// The slot of each key, which lasts at least until the next [`sweep`](Self::sweep).
@@ -47,6 +51,13 @@ impl Cells {
         let slots = self.keys.slots(keys.iter(), |new| self.vacated.push(new));
         self.cell_counts.resize(self.keys.slot_count(), 0);
         slots
+    }
+
+    /// The same for one key.
+    pub(super) fn key_slot(&mut self, key: &[u8]) -> u32 {
+        let slot = self.keys.slot(key);
+        self.cell_counts.resize(self.keys.slot_count(), 0);
+        slot
     }
 
     /// Forgets the keys that have no cells.
@@ -128,6 +139,7 @@ impl Cells {
         self.expected_cells = slice.len();
         self.len -= slice.len();
         for &(key, _) in &slice {
+            self.keys.mark_changed(key);
             self.cell_counts[key as usize] -= 1;
             if self.cell_counts[key as usize] == 0 {
                 self.vacated.push(key);

@@ -13,6 +13,7 @@ mod slice;
 mod sliced;
 mod slicing;
 mod spec;
+mod stored;
 mod table;
 
 use std::sync::Arc;

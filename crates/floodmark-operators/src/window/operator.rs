@@ -8,12 +8,12 @@ use floodmark_base::Result;
 use floodmark_expr::{RowKind, Rows, Value};
 use floodmark_runtime::monitor::{FailingRows, Pending};
 use floodmark_runtime::{Event, Input, Operator, Output, PassOn};
-use floodmark_state::keyed::{LOOKAHEAD, Slots};
-use floodmark_state::{KeyGroup, StateWriter, codec, group_of};
+use floodmark_state::keyed::{LOOKAHEAD, Slots, StateTable};
+use floodmark_state::{StateBackend, StateKey};
+use floodmark_time::window::TimeDomain;
 use floodmark_time::calendar::ShowWindow;
 use floodmark_time::lifecycle::{Phase, fire_time, phase};
 use floodmark_time::{EpochMillis, MAX_WATERMARK, MIN_WATERMARK};
-use serde::{Deserialize, Serialize};
 
 use super::results::{Cause, Results};
 use super::revisions::Delayed;
@@ -36,13 +36,32 @@ pub(super) enum Placement {
     NoWindow,
 }
 
-/// The windows of one worker's keys. A *part* is what has a slot: a slice or a session.
+/// What has accumulators of its own: one key's share of a slice, or a session.
+pub(super) struct Part {
+    pub(super) key: u32,
+    pub(super) bounds: Window,
+    pub(super) slot: u32,
+}
+
+/// The windows of one worker's keys.
 pub(super) trait WindowState {
     /// Whether a watermark fires the windows of all keys together in the order of their ends.
     const FIRES_IN_ORDER: bool;
 
-    /// A slot for each key, which lasts until the next [`sweep`](Self::sweep).
+    type OfKey: Default;
+
+    /// The same with no keys.
+    fn fresh(&self) -> Self;
+
+    fn keys(&self) -> &StateTable<Self::OfKey>;
+
+    fn keys_mut(&mut self) -> &mut StateTable<Self::OfKey>;
+
+    /// A slot for each key that is about to get a row. It lasts until the next [`sweep`](Self::sweep).
     fn key_slots(&mut self, keys: &EncodedRows) -> Vec<u32>;
+
+    /// The slot of a key that is about to get a part.
+    fn key_slot(&mut self, key: &[u8]) -> u32;
 
     /// Starts to fetch what [`place`](Self::place) will need.
     fn prefetch(&self, key: u32, time: i64);
@@ -79,40 +98,16 @@ pub(super) trait WindowState {
     /// The window that fires next, and about how many wait.
     fn next_window(&self, watermark: i64) -> Option<(Window, usize)>;
 
-    /// Visits the key, bounds and slot of every part.
-    fn visit(&self, visit: impl FnMut(&[u8], Window, u32) -> Result<()>) -> Result<()>;
+    /// The parts of these ascending keys: by key, and then by time.
+    fn parts_of(&self, keys: &[u32]) -> Vec<Part>;
 
-    /// The slot of a part that comes from a checkpoint or from folding.
+    /// As [`due`](Self::due), for the key that has these parts.
+    fn due_of(&self, parts: &[Part], watermark: i64) -> i64;
+
+    /// The slot of a part that is loaded, or comes from folding.
     fn slot_of(&mut self, key: u32, part: Window, slots: &mut Slots) -> u32;
 
     fn size_bytes(&self) -> usize;
-}
-
-/// A key group's state is a series of these.
-#[derive(Serialize, Deserialize)]
-enum Stored<'a> {
-    /// It is followed by the state of its accumulators.
-    Part {
-        key: &'a [u8],
-        bounds: Window,
-    },
-    LastResult {
-        key: &'a [u8],
-        window: Window,
-        values: &'a [u8],
-    },
-    Delayed {
-        key: &'a [u8],
-        window: Window,
-        is_late: bool,
-    },
-    /// Only in processing time, where the runtime does not know it.
-    Watermark(i64),
-    Failure {
-        key: &'a [u8],
-        window: Window,
-        error: &'a str,
-    },
 }
 
 /// A batch of rows, with what each needs to be placed.
@@ -125,15 +120,15 @@ struct Arrived {
 }
 
 pub(super) struct WindowOperator<S> {
-    spec: Arc<Spec>,
-    state: S,
-    results: Results,
-    late: LateRows,
+    pub(super) spec: Arc<Spec>,
+    pub(super) state: S,
+    pub(super) results: Results,
+    pub(super) late: LateRows,
     input_watermark: EpochMillis,
     /// The same in the windows' time.
-    watermark: i64,
-    early_results: Delayed,
-    late_results: Delayed,
+    pub(super) watermark: i64,
+    pub(super) early_results: Delayed,
+    pub(super) late_results: Delayed,
     /// The windows of the row at hand.
     windows: Vec<Window>,
 }
@@ -155,8 +150,14 @@ impl<S: WindowState> WindowOperator<S> {
         }
     }
 
-    fn arrive(&mut self, rows: Rows, now: EpochMillis) -> Result<Arrived> {
-        let keys = encode_key(&rows, &self.spec.keys);
+    /// Brings back the keys of a call's rows and partial aggregates.
+    fn fetch(&mut self, keys: Option<&EncodedRows>, partials: Option<&Rows>, state: &mut StateBackend) -> Result<()> {
+        let partials = partials.filter(|_| state.has_spilled_keys());
+        let partial_keys = partials.map(|partials| fold::partial_keys(partials, 0..partials.len()));
+        state.fetch(keys.into_iter().chain(&partial_keys).flat_map(EncodedRows::iter).map(StateKey::new), self)
+    }
+
+    fn arrive(&mut self, rows: Rows, keys: EncodedRows, now: EpochMillis) -> Result<Arrived> {
         self.results.expect_values_of(&rows);
         // A clock that was set back between two runs must not make rows late.
         let clock_time = now.max(self.spec.clock.instant(self.watermark).saturating_add(1));
@@ -339,6 +340,9 @@ impl<S: WindowState> Operator for WindowOperator<S> {
         if S::FIRES_IN_ORDER {
             output.promise_order();
         }
+        let (rows, partials) = (input.take::<Rows>(0)?, input.take::<Rows>(fold::PARTIALS)?);
+        let keys = rows.as_ref().map(|rows| encode_key(rows, &self.spec.keys));
+        self.fetch(keys.as_ref(), partials.as_ref(), input.state)?;
         if let Some(delay_ms) = self.spec.clock_delay_ms {
             self.advance(input.now.saturating_sub(delay_ms), Cause::Clock, |results| {
                 results.flush(None, output).and_then(|()| pass_on(output))
@@ -347,9 +351,8 @@ impl<S: WindowState> Operator for WindowOperator<S> {
             (self.watermark, self.input_watermark) =
                 (self.spec.clock.local_watermark(input.watermark), input.watermark);
         }
-        let arrived = input.take(0)?.map(|rows| self.arrive(rows, input.now)).transpose()?;
-        let (rows, partials) =
-            (arrived.as_ref().map(|arrived| &arrived.rows), input.take::<Rows>(fold::PARTIALS)?);
+        let arrived = rows.zip(keys).map(|(rows, keys)| self.arrive(rows, keys, input.now)).transpose()?;
+        let rows = arrived.as_ref().map(|arrived| &arrived.rows);
         partials.iter().for_each(|partials| self.results.expect_values_of(partials));
         for event in input.events {
             match (event, &arrived, &partials) {
@@ -385,6 +388,9 @@ impl<S: WindowState> Operator for WindowOperator<S> {
         self.results.flush(rows, output)?;
         if let Some(revisions) = &mut self.results.revisions {
             revisions.forget_closed(self.spec.emit.allowed_lateness_ms, self.watermark)?;
+            for key in std::mem::take(&mut revisions.revised_keys).iter() {
+                self.state.keys().find(key).into_iter().for_each(|slot| self.state.keys_mut().mark_changed(slot));
+            }
         }
         self.state.sweep();
         self.late.finish(output)
@@ -398,76 +404,8 @@ impl<S: WindowState> Operator for WindowOperator<S> {
         [window, self.early_results.due_at, self.late_results.due_at].into_iter().flatten().min()
     }
 
-    fn snapshot(&mut self, writer: &mut StateWriter) -> Result<()> {
-        self.state.visit(|key, bounds, slot| {
-            let out = writer.group(group_of(key));
-            if out.is_empty() && self.spec.clock_delay_ms.is_some() {
-                codec::write(&Stored::Watermark(self.watermark), out)?;
-            }
-            codec::write(&Stored::Part { key, bounds }, out)?;
-            self.results.accumulators.write_state(slot, out)
-        })?;
-        for (key, window, values) in self.results.revisions.iter().flat_map(|revisions| revisions.iter()) {
-            codec::write(&Stored::LastResult { key, window, values }, writer.group(group_of(key)))?;
-        }
-        for ((window, key), error) in self.results.revisions.iter().flat_map(|revisions| &revisions.failures)
-        {
-            codec::write(&Stored::Failure { key, window: *window, error }, writer.group(group_of(key)))?;
-        }
-        for (delayed, is_late) in [(&self.early_results, false), (&self.late_results, true)] {
-            for (window, key) in &delayed.windows {
-                codec::write(
-                    &Stored::Delayed { key, window: *window, is_late },
-                    writer.group(group_of(key)),
-                )?;
-            }
-        }
-        Ok(())
-    }
-
-    fn restore(&mut self, _: KeyGroup, mut bytes: &[u8]) -> Result<()> {
-        let mut keys = EncodedRows::default();
-        while !bytes.is_empty() {
-            match codec::read(&mut bytes)? {
-                Stored::Part { key, bounds } => {
-                    keys.clear();
-                    keys.push(key);
-                    let key = self.state.key_slots(&keys)[0];
-                    let slot = self.state.slot_of(key, bounds, &mut self.results.slots);
-                    let before = bytes.len();
-                    self.results.accumulators.merge_state(slot, &mut bytes)?;
-                    self.results.widest_bytes = self.results.widest_bytes.max(before - bytes.len());
-                }
-                Stored::LastResult { key, window, values } => {
-                    self.results.revisions.get_or_insert_default().revise(
-                        key,
-                        window,
-                        Some(values),
-                        |_, _| {},
-                    );
-                }
-                Stored::Delayed { key, window, is_late: false } => self.early_results.add(key, window, 0),
-                Stored::Delayed { key, window, is_late: true } => self.late_results.add(key, window, 0),
-                Stored::Failure { key, window, error } => {
-                    self.results.revisions.get_or_insert_default().set_failure(
-                        key,
-                        window,
-                        Some(error.to_owned()),
-                    );
-                }
-                Stored::Watermark(watermark) => self.watermark = self.watermark.max(watermark),
-            }
-        }
-        Ok(())
-    }
-
-    fn state_bytes(&self) -> usize {
-        let revisions = self.results.revisions.as_ref().map_or(0, |revisions| revisions.size_bytes());
-        let delayed = self.early_results.size_bytes() + self.late_results.size_bytes();
-        self.state.size_bytes()
-            + self.results.accumulators.size_bytes(self.results.slots.len())
-            + revisions
-            + delayed
+    fn time_domain(&self) -> Option<TimeDomain> {
+        Some(if self.spec.clock_delay_ms.is_some() { TimeDomain::ProcessingTime } else { TimeDomain::EventTime })
     }
 
     fn failing_rows(&self) -> Option<FailingRows> {

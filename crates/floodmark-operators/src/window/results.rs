@@ -169,7 +169,10 @@ impl Results {
         let (mut picks, mut kinds, mut changed) = (Vec::new(), Vec::new(), EncodedRows::default());
         let mut failures = failures.iter().peekable();
         for (index, has_rows) in has_rows.enumerate() {
-            let (key, (window, _)) = (self.promised.keys.get(index), self.promised.windows[index]);
+            let (key, (window, cause)) = (self.promised.keys.get(index), self.promised.windows[index]);
+            if !matches!(cause, Cause::Row(_)) {
+                revisions.revised_keys.push(key);
+            }
             let error = failures.next_if(|(failed, _)| *failed == index).map(|(_, error)| error.to_string());
             let has_result = has_rows && error.is_none();
             revisions.set_failure(key, window, error);

@@ -10,6 +10,7 @@ use floodmark_time::lifecycle::cleanup_time;
 use smallvec::SmallVec;
 
 use super::Window;
+use crate::common::encoding::EncodedRows;
 
 /// About what a map's entry of two short byte strings takes.
 const ENTRY_BYTES: usize = 112;
@@ -22,6 +23,8 @@ type Values = SmallVec<[u8; 56]>;
 pub(super) struct Revisions {
     windows: BTreeMap<Window, KeyTable<Option<Values>>>,
     size_bytes: usize,
+    /// The keys that have had a result from a timer in this call, and so may have changed without a row.
+    pub(super) revised_keys: EncodedRows,
     /// The errors of the results that are [held back](crate::common::failing), since later rows may mend them.
     pub(super) failures: BTreeMap<(Window, SmallBytes), String>,
 }
@@ -92,10 +95,22 @@ impl Revisions {
         Ok(())
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], Window, &[u8])> {
-        self.windows.iter().flat_map(|(&window, results)| {
-            last_results(results).map(move |(key, values)| (key, window, values))
-        })
+    /// Visits the last results of some keys, each with its number. `number_of` gives that of any key among them.
+    pub(super) fn visit<'a>(
+        &'a self,
+        keys: &[&[u8]],
+        number_of: impl Fn(&[u8]) -> Option<usize>,
+        mut visit: impl FnMut(usize, Window, &'a [u8]),
+    ) {
+        for (&window, results) in &self.windows {
+            if results.slot_count() < keys.len() {
+                let own = last_results(results).filter_map(|(key, values)| Some((number_of(key)?, values)));
+                own.for_each(|(number, values)| visit(number, window, values));
+            } else {
+                let values_of = |(number, key): (usize, &&[u8])| Some((number, results[results.find(key)?].as_deref()?));
+                keys.iter().enumerate().filter_map(values_of).for_each(|(number, values)| visit(number, window, values));
+            }
+        }
     }
 
     pub(super) fn size_bytes(&self) -> usize {
@@ -115,6 +130,28 @@ impl Delayed {
     pub(super) fn add(&mut self, key: &[u8], window: Window, due_at: EpochMillis) {
         self.windows.insert((window, SmallBytes::from_slice(key)));
         self.due_at.get_or_insert(due_at);
+    }
+
+    /// As [`Revisions::visit`].
+    pub(super) fn visit(
+        &self,
+        keys: &[&[u8]],
+        number_of: impl Fn(&[u8]) -> Option<usize>,
+        mut visit: impl FnMut(usize, Window),
+    ) {
+        let mut entries = self.windows.range(..);
+        while let Some(first) = entries.next() {
+            let window = first.0;
+            let some = std::iter::once(first).chain(entries.clone()).take_while(|(other, _)| *other == window);
+            if some.clone().nth(keys.len()).is_none() {
+                some.filter_map(|(_, key)| number_of(key)).for_each(|number| visit(number, window));
+            } else {
+                let own = (0..keys.len()).filter(|&number| self.windows.contains(&(window, keys[number].into())));
+                own.for_each(|number| visit(number, window));
+            }
+            let Some(start) = window.start.checked_add(1) else { break };
+            entries = self.windows.range((Window { start, ..window }, SmallBytes::new())..);
+        }
     }
 
     /// Takes out the windows that are closed at a watermark.

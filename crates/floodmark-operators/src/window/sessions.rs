@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use floodmark_base::Result;
-use floodmark_state::keyed::{KeyTable, Slots, Timers};
+use floodmark_state::keyed::{Slots, StateTable, Timers};
 use floodmark_time::lifecycle::{Phase, cleanup_time, fire_time, phase};
 use floodmark_time::{MAX_WATERMARK, MIN_WATERMARK};
 
 use super::Window;
-use super::operator::{Placement, WindowState};
+use super::operator::{Part, Placement, WindowState};
 use super::results::{Cause, Results};
 use crate::accumulators::Step;
 use crate::common::encoding::EncodedRows;
@@ -36,7 +35,7 @@ impl Session {
 }
 
 /// The sessions of one key. They never touch each other. With its key, this fills one cache line.
-struct KeySessions {
+pub(super) struct KeySessions {
     latest: Option<Session>,
     /// By their ends. Most keys have none.
     #[expect(clippy::box_collection, reason = "it is a third of the size")]
@@ -69,6 +68,14 @@ impl KeySessions {
         std::iter::successors(self.first_ending_from(time), next)
     }
 
+    /// When a session next fires or closes, if there are any.
+    #[inline]
+    fn due(&self, watermark: i64, lateness_ms: i64) -> Option<i64> {
+        let cleanup = cleanup_time(self.first_ending_from(i64::MIN)?.window.end, lateness_ms);
+        let unfired = self.first_ending_from(watermark.saturating_add(2));
+        Some(cleanup.min(unfired.map_or(MAX_WATERMARK, |session| fire_time(session.window.end))))
+    }
+
     #[inline]
     fn insert(&mut self, mut session: Session) {
         let Some(latest) = &mut self.latest else { return self.latest = Some(session) };
@@ -91,7 +98,7 @@ impl KeySessions {
 pub(super) struct Sessions {
     gap_ms: i64,
     lateness_ms: i64,
-    keys: KeyTable<KeySessions>,
+    keys: StateTable<KeySessions>,
     /// Keys that may have no sessions.
     vacated: Vec<u32>,
     timers: Timers<u32>,
@@ -107,10 +114,7 @@ impl Sessions {
     /// Makes sure that the key's timer fires no later than the next thing is due for its sessions.
     fn set_timer(&mut self, key: u32, watermark: i64) {
         let sessions = &mut self.keys[key];
-        let Some(first) = sessions.first_ending_from(i64::MIN) else { return self.vacated.push(key) };
-        let unfired = sessions.first_ending_from(watermark.saturating_add(2));
-        let due = cleanup_time(first.window.end, self.lateness_ms)
-            .min(unfired.map_or(MAX_WATERMARK, |session| fire_time(session.window.end)));
+        let Some(due) = sessions.due(watermark, self.lateness_ms) else { return self.vacated.push(key) };
         if sessions.timer == NO_TIMER || due < sessions.timer {
             sessions.timer = due;
             self.timers.set(due, key);
@@ -160,6 +164,24 @@ impl Sessions {
 
 impl WindowState for Sessions {
     const FIRES_IN_ORDER: bool = false;
+
+    type OfKey = KeySessions;
+
+    fn fresh(&self) -> Self {
+        Self::new(self.gap_ms, self.lateness_ms)
+    }
+
+    fn keys(&self) -> &StateTable<KeySessions> {
+        &self.keys
+    }
+
+    fn keys_mut(&mut self) -> &mut StateTable<KeySessions> {
+        &mut self.keys
+    }
+
+    fn key_slot(&mut self, key: &[u8]) -> u32 {
+        self.keys.slot(key)
+    }
 
     fn key_slots(&mut self, keys: &EncodedRows) -> Vec<u32> {
         self.keys.slots(keys.iter(), |_| {})
@@ -248,13 +270,16 @@ impl WindowState for Sessions {
         Some((windows.min()?, self.len))
     }
 
-    fn visit(&self, mut visit: impl FnMut(&[u8], Window, u32) -> Result<()>) -> Result<()> {
-        for (_, key, sessions) in self.keys.iter() {
-            sessions
-                .ending_from(i64::MIN)
-                .try_for_each(|session| visit(key, session.window, session.slot()))?;
-        }
-        Ok(())
+    fn parts_of(&self, keys: &[u32]) -> Vec<Part> {
+        let parts_of = |&key: &u32| {
+            let sessions = self.keys[key].ending_from(i64::MIN);
+            sessions.map(move |session| Part { key, bounds: session.window, slot: session.slot() })
+        };
+        keys.iter().flat_map(parts_of).collect()
+    }
+
+    fn due_of(&self, parts: &[Part], watermark: i64) -> i64 {
+        parts.first().and_then(|part| self.keys[part.key].due(watermark, self.lateness_ms)).unwrap_or(MAX_WATERMARK)
     }
 
     fn slot_of(&mut self, key: u32, window: Window, slots: &mut Slots) -> u32 {
@@ -267,6 +292,8 @@ impl WindowState for Sessions {
 
     fn size_bytes(&self) -> usize {
         let earlier_sessions = self.len.saturating_sub(self.keys.len());
-        self.keys.size_bytes() + self.timers.size_bytes() + earlier_sessions * 2 * size_of::<(i64, Session)>()
+        // A key's tree has room for eleven at least.
+        let earlier_bytes = (2 * earlier_sessions + 10 * earlier_sessions.min(self.keys.len())) * size_of::<(i64, Session)>();
+        self.keys.size_bytes() + self.timers.size_bytes() + earlier_bytes
     }
 }

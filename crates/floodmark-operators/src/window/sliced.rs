@@ -1,8 +1,7 @@
 //! The state of TUMBLE, HOP and CUMULATE aggregates.
 
-use floodmark_base::Result;
 use floodmark_expr::RowKind;
-use floodmark_state::keyed::Slots;
+use floodmark_state::keyed::{Slots, StateTable};
 use floodmark_time::lifecycle::{Phase, cleanup_time, fire_time, phase};
 use floodmark_time::{MAX_WATERMARK, MIN_WATERMARK};
 
@@ -11,7 +10,7 @@ use smallvec::SmallVec;
 use super::Window;
 use super::cells::Cells;
 use super::merged::MergedWindows;
-use super::operator::{Placement, WindowState};
+use super::operator::{Part, Placement, WindowState};
 use super::results::{Cause, Results, SCRATCH_SLOTS};
 use super::slice::{NO_CELL, Slice, extend_with_cells};
 use super::slicing::Slicing;
@@ -83,8 +82,13 @@ impl Sliced {
 
     /// The first window with any rows that has not fired at this watermark.
     fn first_unfired(&self, watermark: i64) -> Option<Window> {
+        self.first_unfired_with(watermark, |start| Some(self.cells.slices_after(start).next()?.0))
+    }
+
+    /// The same among some slices. `first_end_after` gives the end of the first of them that ends after a time.
+    fn first_unfired_with(&self, watermark: i64, first_end_after: impl FnOnce(i64) -> Option<i64>) -> Option<Window> {
         let next = self.slicing.window_after(watermark.checked_add(1).filter(|&time| time < MAX_WATERMARK)?);
-        let (slice, _) = self.cells.slices_after(next.start).next()?;
+        let slice = first_end_after(next.start)?;
         Some(if slice <= next.end { next } else { self.slicing.window_after(slice - 1) })
     }
 
@@ -213,8 +217,28 @@ fn in_merge_order(cells: &Cells, window: Window, latest_first: bool) -> impl Ite
 impl WindowState for Sliced {
     const FIRES_IN_ORDER: bool = true;
 
+    type OfKey = ();
+
+    fn fresh(&self) -> Self {
+        Self::new(self.slicing, self.lateness_ms, self.latest_first, self.merged.is_some())
+    }
+
+    fn keys(&self) -> &StateTable {
+        self.cells.keys()
+    }
+
+    fn keys_mut(&mut self) -> &mut StateTable {
+        self.cells.keys_mut()
+    }
+
     fn key_slots(&mut self, keys: &EncodedRows) -> Vec<u32> {
-        self.cells.key_slots(keys)
+        let slots = self.cells.key_slots(keys);
+        slots.iter().for_each(|&slot| self.cells.keys_mut().mark_changed(slot));
+        slots
+    }
+
+    fn key_slot(&mut self, key: &[u8]) -> u32 {
+        self.cells.key_slot(key)
     }
 
     #[inline]
@@ -304,15 +328,26 @@ impl WindowState for Sliced {
         Some((self.first_unfired(watermark)?, self.cells.len()))
     }
 
-    fn visit(&self, mut visit: impl FnMut(&[u8], Window, u32) -> Result<()>) -> Result<()> {
+    fn parts_of(&self, keys: &[u32]) -> Vec<Part> {
+        let mut parts = Vec::new();
         for (end, slice) in self.cells.slices_after(i64::MIN) {
             let bounds = Window { start: end.saturating_sub(self.slicing.slice_ms), end };
-            slice
-                .cells()
-                .into_iter()
-                .try_for_each(|(key, slot)| visit(self.cells.keys().key(key), bounds, slot))?;
+            let part = |(key, slot)| Part { key, bounds, slot };
+            if slice.dense().is_none() && slice.len() < keys.len() {
+                parts.extend(slice.cells().into_iter().filter(|(key, _)| keys.binary_search(key).is_ok()).map(part));
+            } else {
+                parts.extend(keys.iter().filter_map(|&key| Some((key, slice.get(key)?))).map(part));
+            }
         }
-        Ok(())
+        parts.sort_by_key(|part| part.key);
+        parts
+    }
+
+    fn due_of(&self, parts: &[Part], watermark: i64) -> i64 {
+        let ends = || parts.iter().map(|part| part.bounds.end);
+        let unfired = self.first_unfired_with(watermark, |start| ends().find(|end| *end > start));
+        let cleanup = ends().next().map(|end| self.cleanup_time(end));
+        unfired.map(|window| fire_time(window.end)).into_iter().chain(cleanup).min().unwrap_or(MAX_WATERMARK)
     }
 
     fn slot_of(&mut self, key: u32, part: Window, slots: &mut Slots) -> u32 {

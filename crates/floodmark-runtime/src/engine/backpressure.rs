@@ -18,7 +18,7 @@
 //! A receiver takes the messages of one epoch at a time. So that it never has to wait for a stage that is held up
 //! in the next, an operator that has passed a barrier rests until the worker's other operators have.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use floodmark_base::{Result, bail};
 
@@ -26,6 +26,7 @@ use super::mesh::{Epoch, Mesh, Receiver, Sender};
 use super::message::{Barrier, Notification, Reply, WorkerSnapshot};
 use super::operator_stage::OperatorStage;
 use super::shared::Environment;
+use super::upload::Upload;
 use crate::position::Point;
 
 /// Results are sent as a piece once they take this much.
@@ -54,6 +55,8 @@ struct Alignment {
     snapshot: WorkerSnapshot,
     /// How many operators it has yet to pass.
     operators: usize,
+    /// How long their snapshots have taken so far.
+    pause: Duration,
 }
 
 /// What a worker needs to run its operators, from its loop or from within a stage that waits.
@@ -66,6 +69,7 @@ pub(super) struct Scheduler<'a> {
     /// That of the sources. Operators follow as the barrier reaches them.
     epoch: Epoch,
     alignment: Option<Alignment>,
+    upload: Option<Upload>,
     pub(super) has_seen_last_barrier: bool,
     /// What each worker has sent that has been processed here, and that it has not been told of.
     pub(super) credits: Vec<usize>,
@@ -87,6 +91,7 @@ impl<'a> Scheduler<'a> {
             notifications: Vec::new(),
             epoch: 0,
             alignment: None,
+            upload: None,
             has_seen_last_barrier: false,
             credits: vec![0; workers],
             untaken: vec![vec![0; workers]; env.topology().stages.len()],
@@ -112,7 +117,30 @@ impl<'a> Scheduler<'a> {
     pub(super) fn start_alignment(&mut self, barrier: Barrier, snapshot: WorkerSnapshot, operators: usize) {
         self.epoch += 1;
         self.has_seen_last_barrier = barrier.is_last;
-        self.alignment = Some(Alignment { barrier, snapshot, operators });
+        self.alignment = Some(Alignment { barrier, snapshot, operators, pause: Duration::ZERO });
+    }
+
+    /// Has a snapshot uploaded once it is whole, and tells the coordinator once it is. It returns whether it has done either.
+    fn hand_in_snapshot(&mut self) -> Result<bool> {
+        let (env, mut done) = (self.env, self.upload.as_ref().map(Upload::poll).transpose()?.flatten());
+        if done.is_some() {
+            self.upload = None;
+        } else if let Some(Alignment { barrier, mut snapshot, pause, .. }) =
+            self.alignment.take_if(|alignment| alignment.operators == 0)
+        {
+            snapshot.longest_pause = snapshot.longest_pause.max(pause);
+            if env.context.is_checkpointing {
+                env.context.monitor.tell(|_| true, |observer| observer.on_checkpoint())?;
+            }
+            match env.shared.settings.checkpoint_store.clone().filter(|_| !snapshot.state.sections.is_empty()) {
+                Some(store) => self.upload = Some(Upload::start(snapshot, barrier, store, env.context.clone())?),
+                None => done = Some(snapshot),
+            }
+        } else {
+            return Ok(false);
+        }
+        self.sender.send(done.map(|snapshot| (0, Notification::Reply(Reply::Snapshot(snapshot)))));
+        Ok(true)
     }
 }
 
@@ -147,19 +175,14 @@ impl<'a> LaterStages<'_, 'a> {
                 // A turn that an abort cut short has left rows unprocessed.
                 && !env.shared.signals.is_aborted()
             {
+                let start = Instant::now();
                 stage.end_epoch(alignment.barrier, &mut alignment.snapshot)?;
+                alignment.pause += start.elapsed();
                 alignment.operators -= 1;
                 has_worked = true;
             }
         }
-        if let Some(alignment) = self.scheduler.alignment.take_if(|alignment| alignment.operators == 0) {
-            if env.context.is_checkpointing {
-                env.context.monitor.tell(|_| true, |observer| observer.on_checkpoint())?;
-            }
-            self.scheduler.sender.send([(0, Notification::Reply(Reply::Snapshot(alignment.snapshot)))]);
-            has_worked = true;
-        }
-        Ok(has_worked)
+        Ok(self.scheduler.hand_in_snapshot()? || has_worked)
     }
 
     /// Tells a worker that a message of a piece from its `stage` has been processed.

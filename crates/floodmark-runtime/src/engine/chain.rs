@@ -436,6 +436,9 @@ impl<'a> Chain<'a> {
             nodes[link.node].add(&self.activities[index]);
             if let Instance::Transform(Some(transformer)) = &self.instances[index] {
                 transformer.output.reporter.add_counts(link.node, nodes);
+                let (memory_bytes, disk_bytes) = transformer.transform.table_bytes();
+                nodes[link.node].state_bytes += memory_bytes;
+                nodes[link.node].state_disk_bytes += disk_bytes;
             }
         }
     }

@@ -2,7 +2,8 @@
 //!
 //! Workers must never block, so whatever may wait for another system happens here. A checkpoint is a two-phase commit:
 //!
-//! 1. A barrier goes to every worker. Each stage replies with its snapshot, and each sink writer with what it has prepared.
+//! 1. Once the workers have saved most of their changes, a barrier goes to each. It uploads its operators' new files, and
+//!    replies with their names and with what its sink writers have prepared.
 //! 2. The checkpoint is stored. From then on it counts, whatever happens next.
 //! 3. The sinks commit. After a crash, the next run repeats this step from the stored checkpoint.
 //!
@@ -17,7 +18,7 @@ use floodmark_state::checkpoint::{Checkpoint, Section};
 use parking_lot::Mutex;
 
 use super::discovery::{KnownSource, after};
-use super::message::{Barrier, Blob, Command, Reply, WorkerSnapshot};
+use super::message::{Barrier, Command, Reply, WorkerSnapshot};
 use super::shared::Environment;
 use super::snapshot::{self, RUN, SINK, SOURCE, SourceSnapshot};
 use super::{Topology, state_assignment, unclaimed_output};
@@ -70,6 +71,8 @@ pub(crate) fn needs_regular_commits(topology: &Topology) -> bool {
 struct Round {
     barrier: Barrier,
     started: Instant,
+    /// How many workers have yet to be ready for it.
+    unprepared: usize,
     snapshots: Vec<WorkerSnapshot>,
 }
 
@@ -84,6 +87,7 @@ pub(super) struct Coordinator<'a> {
     rested_at: Instant,
     round: Option<Round>,
     ended_workers: usize,
+    is_running: bool,
     is_stopping: bool,
 }
 
@@ -105,6 +109,7 @@ impl<'a> Coordinator<'a> {
             rested_at: Instant::now(),
             round: None,
             ended_workers: 0,
+            is_running: false,
             is_stopping: false,
         };
         for (node, source) in topology.sources() {
@@ -136,6 +141,7 @@ impl<'a> Coordinator<'a> {
     pub(super) fn run(mut self) -> Result<()> {
         let (signals, workers) = (self.env.shared.signals, self.env.context.workers);
         signals.listen();
+        self.is_running = true;
         while !signals.is_aborted() {
             let replies = std::mem::take(&mut *self.mailbox.replies.lock());
             replies.into_iter().for_each(|reply| self.note(reply));
@@ -182,6 +188,14 @@ impl<'a> Coordinator<'a> {
                 self.mailbox.command(Command::FollowClock { stage, from });
             }
             Reply::InputEnded => self.ended_workers += 1,
+            Reply::Prepared => {
+                if let Some(round) = &mut self.round {
+                    round.unprepared -= 1;
+                    if round.unprepared == 0 {
+                        self.mailbox.command(Command::Barrier(round.barrier));
+                    }
+                }
+            }
             Reply::Snapshot(snapshot) => self
                 .round
                 .iter_mut()
@@ -226,8 +240,11 @@ impl<'a> Coordinator<'a> {
     fn start_round(&mut self, is_last: bool) {
         let barrier = Barrier { checkpoint: self.last_checkpoint + 1, is_last };
         self.next_barrier = self.env.shared.settings.checkpoint_interval.and_then(after);
-        self.round = Some(Round { barrier, started: Instant::now(), snapshots: Vec::new() });
-        self.mailbox.command(Command::Barrier(barrier));
+        // No rows wait for the last one, and one at the very start has nothing to save.
+        let prepares = self.env.context.is_checkpointing && !is_last && self.is_running;
+        let unprepared = if prepares { self.env.context.workers } else { 0 };
+        self.round = Some(Round { barrier, started: Instant::now(), unprepared, snapshots: Vec::new() });
+        self.mailbox.command(if prepares { Command::PrepareBarrier } else { Command::Barrier(barrier) });
     }
 
     /// Stores the checkpoint and commits its output. It returns whether every source had ended.
@@ -235,14 +252,16 @@ impl<'a> Coordinator<'a> {
         let (env, topology, id) = (self.env, self.env.topology(), round.barrier.checkpoint);
         let mut sources: Vec<_> =
             self.sources.iter().map(|_| SourceSnapshot { partitions: Vec::new(), has_ended: true }).collect();
-        let (mut sections, mut committables) = (Vec::new(), Vec::new());
+        let (mut sections, mut files, mut committables) = (Vec::new(), Vec::new(), Vec::new());
         let has_output = round.snapshots.iter().any(|snapshot| snapshot.has_output);
+        let mut written_bytes = round.snapshots.iter().map(|snapshot| snapshot.written_bytes).sum();
+        let longest_pause = round.snapshots.iter().map(|snapshot| snapshot.longest_pause).max().unwrap_or_default();
         for snapshot in round.snapshots {
             for (source, (partitions, has_ended)) in sources.iter_mut().zip(snapshot.sources) {
                 source.partitions.extend(partitions);
                 source.has_ended &= has_ended;
             }
-            sections.extend(snapshot.sections.into_iter().map(|(name, Blob(bytes))| Section { name, bytes }));
+            files.extend(snapshot.files);
             committables.extend(snapshot.committables);
         }
         let (mut size_bytes, mut final_checkpoint) = (0, None);
@@ -257,10 +276,15 @@ impl<'a> Coordinator<'a> {
             sections.extend(committables.iter().map(|(node, bytes)| section(SINK, *node, bytes.0.clone())));
             sections.push(state_assignment::section(topology)?);
             sections.push(Section { name: RUN.to_owned(), bytes: snapshot::encode(&env.shared.run.serial)? });
-            size_bytes = sections.iter().map(|section| section.bytes.len() as u64).sum();
+            // After a rescaling, several workers may name one file.
+            files.sort();
+            files.dedup();
+            let own_bytes: u64 = sections.iter().map(|section| section.bytes.len() as u64).sum();
+            written_bytes += own_bytes;
+            size_bytes = own_bytes + files.iter().map(|file| file.size_bytes).sum::<u64>();
 
-            let checkpoint =
-                Checkpoint { id, commits_output: has_output || !committables.is_empty(), sections };
+            let commits_output = has_output || !committables.is_empty();
+            let checkpoint = Checkpoint { id, commits_output, sections, files };
             store.publish(&checkpoint)?;
             final_checkpoint = round.barrier.is_last.then_some(checkpoint);
         }
@@ -287,6 +311,8 @@ impl<'a> Coordinator<'a> {
                 completed_at,
                 duration,
                 size_bytes,
+                written_bytes,
+                longest_pause,
             }));
         }
         let pause = (round.started.elapsed() * REST_PER_WORK)

@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use floodmark_base::{Result, io_error};
+use floodmark_state::budget::Budget;
+use floodmark_state::{StateResources, Storage};
 use floodmark_state::checkpoint::{Checkpoint, Claim, random_id};
 
 use super::coordinator::{Coordinator, Mailbox};
 use super::decode_pool::DecodePool;
-use super::memory::StateMemory;
 use super::mesh::{self, Endpoint};
 use super::shared::{Environment, Shared};
 use super::{Signals, Topology, snapshot, takeover, worker};
@@ -72,7 +73,7 @@ impl Launch<'_> {
             return Start::new(Claim { job_id: random_id(), attempt: 1, ..Claim::default() });
         };
         let shared = self.shared(Run::default(), local_workers);
-        let context = Context { workers, ..self.context.clone() };
+        let context = Context { workers, state: self.state_resources(&shared), ..self.context.clone() };
         takeover::check(Environment { shared: &shared, context: &context }, store.latest()?)?;
 
         let (mut claim, monitor) = (store.claim()?, &self.context.monitor);
@@ -94,7 +95,14 @@ impl Launch<'_> {
             run,
             local_workers,
             decode_pool: DecodePool::default(),
-            state_memory: StateMemory::new(self.settings.max_state_bytes),
+        }
+    }
+
+    fn state_resources(&self, shared: &Shared<'_>) -> StateResources {
+        let Settings { state_folder, checkpoint_store, .. } = self.settings;
+        StateResources {
+            budget: Arc::new(Budget::new(self.settings.state_budget_bytes(), shared.local_workers.len())),
+            storage: Arc::new(Storage::new(state_folder.as_deref(), checkpoint_store.clone(), shared.run.attempt)),
         }
     }
 
@@ -109,11 +117,16 @@ impl Launch<'_> {
     ) -> Result<Outcome> {
         let checkpoint = checkpoint.map(Arc::new);
         let shared = self.shared(run, local_workers);
-        let context = Context { workers, is_restored: checkpoint.is_some(), ..self.context.clone() };
+        let state = self.state_resources(&shared);
+        state.storage.remove_abandoned_folders();
+        let context = Context { workers, is_restored: checkpoint.is_some(), state, ..self.context.clone() };
         let mailbox = Mailbox::new();
         let start = || {
             let env = Environment { shared: &shared, context: &context };
             let coordinates = shared.local_workers.start == 0;
+            if let Some(store) = self.settings.checkpoint_store.as_ref().filter(|_| !coordinates) {
+                store.check_claim(&shared.run.job_id, shared.run.attempt)?;
+            }
             let coordinator = coordinates.then(|| Coordinator::start(env, &mailbox, checkpoint.as_deref()));
             Ok((coordinator.transpose()?, connect(&shared.run, checkpoint.as_deref())?))
         };
@@ -149,6 +162,7 @@ impl Launch<'_> {
                         .flatten()
                 })
             });
+        let outcome = if self.signals.has_given_up_start() { Some(Outcome::Stopped) } else { outcome };
         self.signals.take_failure().map_or(Ok(outcome.unwrap_or(Outcome::Cancelled)), Err)
     }
 }

@@ -2,13 +2,16 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use floodmark_base::AnyBatch;
+use floodmark_state::checkpoint::StoredFile;
 use floodmark_time::EpochMillis;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::input_channels::Progress;
 use super::snapshot::PartitionSnapshot;
+use super::upload::WorkerState;
 use crate::monitor::{Activity, CheckpointReport};
 use crate::position::{Point, Positions};
 use crate::tracker::Amendment;
@@ -84,6 +87,8 @@ pub(super) enum Command {
     Drain,
     /// Ends every partition of the source of this stage.
     EndSource(usize),
+    /// A barrier will come once every worker has saved most of its changes.
+    PrepareBarrier,
     /// Ends the epoch.
     Barrier(Barrier),
     /// A checkpoint is stored and its output committed.
@@ -125,7 +130,9 @@ pub(super) enum Reply {
     },
     /// All of the worker's partitions have ended.
     InputEnded,
-    /// The barrier has passed all of the worker's stages.
+    /// It has little left to save.
+    Prepared,
+    /// The barrier has passed all of the worker's stages, and its files are at the checkpoint location.
     Snapshot(WorkerSnapshot),
     Stop,
     Drain,
@@ -140,8 +147,14 @@ pub(super) enum Reply {
 pub(super) struct WorkerSnapshot {
     /// By stage: the source's partitions, and whether it has ended on this worker.
     pub(super) sources: Vec<(Vec<PartitionSnapshot>, bool)>,
-    /// The name and bytes of each section.
-    pub(super) sections: Vec<(String, Blob)>,
+    /// What it has yet to upload.
+    #[serde(skip)]
+    pub(super) state: WorkerState,
+    /// The files at the checkpoint location that it needs, and how many bytes of them are new.
+    pub(super) files: Vec<StoredFile>,
+    pub(super) written_bytes: u64,
+    /// The longest that it has kept rows waiting for this checkpoint.
+    pub(super) longest_pause: Duration,
     /// With the node of their sink.
     pub(super) committables: Vec<(usize, Blob)>,
     /// Whether any sink got rows in this epoch.

@@ -15,7 +15,6 @@ mod discovery;
 mod edge;
 mod input_channels;
 mod launch;
-mod memory;
 mod mesh;
 mod message;
 mod operator_stage;
@@ -31,6 +30,7 @@ mod state_assignment;
 mod takeover;
 mod topology;
 mod unclaimed_output;
+mod upload;
 mod waiting;
 mod worker;
 

@@ -5,8 +5,8 @@
 //! The stage then passes its own frontier on, so that progress flows through the graph as rows do.
 
 use floodmark_base::{ErrorKind, Result, bail};
-use floodmark_state::checkpoint::Checkpoint;
-use floodmark_state::{StateWriter, owner};
+use floodmark_state::checkpoint::{Checkpoint, Section};
+use floodmark_state::migration;
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
 
 use super::backpressure::LaterStages;
@@ -14,24 +14,25 @@ use super::chain::{Chain, Feed};
 use super::edge::split_by_owner;
 use super::input_channels::InputChannels;
 use super::mesh::{Epoch, Receiver, Sender};
-use super::message::{Barrier, Blob, Frontier, Message, Payload, WorkerSnapshot};
+use super::message::{Barrier, Frontier, Message, Payload, WorkerSnapshot};
 use super::partition_watermarks::{PartitionContext, PartitionWatermarks};
 use super::results::Results;
 use super::sequencer::{Release, Sequencer};
 use super::shared::Environment;
-use super::snapshot::{self, GENERATOR, InputSnapshot, KEYS, OPERATOR};
+use super::snapshot::{self, GENERATOR, InputSnapshot, OPERATOR, STATE};
 use super::topology::Stage;
+use super::upload::WorkerState;
 use crate::causes::{Call, Causes, held_back};
 use crate::graph::{NodeKind, Waiting};
 use crate::monitor::Activity;
 use crate::operator::Port;
 use crate::position::{Origin, Point, Positions};
 use crate::row_position::InputOrder;
-use crate::{Event, Input, Operator, Output};
+use crate::{Event, Output, StatefulOperator, Work};
 
 enum Body {
     Operator {
-        operator: Box<dyn Operator>,
+        operator: Box<StatefulOperator>,
         output: Output,
         delay_ms: i64,
     },
@@ -85,8 +86,9 @@ impl<'a> OperatorStage<'a> {
                     batches: Vec::new(),
                     causes: stage.needs_positions(branches).then(Causes::default),
                 };
+                let operator = env.guarded(stage.node, || (spec.factory)(env.context))?;
                 Body::Operator {
-                    operator: env.guarded(stage.node, || (spec.factory)(env.context))?,
+                    operator: Box::new(StatefulOperator::new(operator, is_keyed, env.context)),
                     output: Output {
                         ports: stage.ports.iter().map(port).collect(),
                         is_in_order: false,
@@ -144,7 +146,22 @@ impl<'a> OperatorStage<'a> {
         if has_messages || has_ticked {
             self.send()?;
         }
-        Ok(has_messages || has_ticked)
+        let needs_tending = matches!(&self.body, Body::Operator { operator, .. } if operator.state.needs_tending());
+        let has_tended = needs_tending
+            && self.with_state(|StatefulOperator { operator, state }| state.tend(operator.as_mut()))? == Some(true);
+        Ok(has_messages || has_ticked || has_tended)
+    }
+
+    /// Calls into its operator, if it has one.
+    fn with_state<T>(&mut self, call: impl FnOnce(&mut StatefulOperator) -> Result<T>) -> Result<Option<T>> {
+        let Body::Operator { operator, .. } = &mut self.body else { return Ok(None) };
+        self.env.call(self.stage.node, &mut self.activity.busy, || call(operator)).map(Some)
+    }
+
+    /// Saves a slice of the changes to its state, and returns whether it is ready for a barrier.
+    pub(super) fn save_ahead(&mut self) -> Result<bool> {
+        let is_ready = self.with_state(|StatefulOperator { operator, state }| state.save_ahead(operator.as_mut()))?;
+        Ok(is_ready.unwrap_or(true))
     }
 
     /// The least frontier of the workers that are sending pieces over an edge, if the sequencer waits for them.
@@ -211,7 +228,7 @@ impl<'a> OperatorStage<'a> {
     /// When the stage has something to do by the clock.
     pub(super) fn next_tick(&self) -> Option<EpochMillis> {
         match &self.body {
-            Body::Operator { operator, .. } => operator.next_processing_timer(),
+            Body::Operator { operator, .. } => operator.next_call(),
             Body::Generator { generator, .. } => generator.next_tick(),
             Body::Elsewhere => None,
         }
@@ -250,7 +267,7 @@ impl<'a> OperatorStage<'a> {
             rises
         });
         output.reporter.inputs = positions;
-        let input = Input { batches, events: &events, watermark: before, now: env.context.clock.now() };
+        let work = Work { batches, events: &events, watermark: before, now: env.context.clock.now() };
         let mut results = Results {
             env,
             node,
@@ -269,14 +286,8 @@ impl<'a> OperatorStage<'a> {
             is_ordered: self.stage.is_ordered && !self.stage.passes_on_time_rows,
             rows: 0,
         };
-        let old_bytes = self.activity.state_bytes as usize;
         let pass_on = |output: &mut Output| results.pass_on_some(output);
-        self.activity.state_bytes =
-            env.call_passing_on(node, &mut self.activity.busy, pass_on, |pass_on| {
-                operator.process_in_parts(input, output, pass_on)?;
-                let new_bytes = operator.state_bytes();
-                env.shared.state_memory.resize(old_bytes, new_bytes).map(|()| new_bytes as u64)
-            })?;
+        env.call_passing_on(node, &mut self.activity.busy, pass_on, |pass_on| operator.process(work, output, pass_on))?;
         results.pass_on_all(output)?;
         output.reporter.inputs.clear();
         self.activity.rows_out += results.rows;
@@ -334,7 +345,7 @@ impl<'a> OperatorStage<'a> {
     /// Emits the results that must not wait until after the barrier.
     pub(super) fn before_barrier(&mut self, later: &mut LaterStages<'_, 'a>) -> Result<()> {
         if let Body::Operator { operator, .. } = &mut self.body
-            && operator.before_barrier()
+            && operator.operator.before_barrier()
         {
             self.tick(later)?;
         }
@@ -344,7 +355,7 @@ impl<'a> OperatorStage<'a> {
     pub(super) fn end_epoch(&mut self, barrier: Barrier, snapshot: &mut WorkerSnapshot) -> Result<()> {
         if self.env.context.is_checkpointing {
             let (env, node, mut busy) = (self.env, self.stage.node, self.activity.busy);
-            env.call(node, &mut busy, || self.snapshot(&mut snapshot.sections))?;
+            env.call(node, &mut busy, || self.snapshot(&mut snapshot.state))?;
             self.activity.busy = busy;
         }
         self.epoch += 1;
@@ -355,18 +366,16 @@ impl<'a> OperatorStage<'a> {
         if self.is_generator() { GENERATOR } else { OPERATOR }
     }
 
-    fn snapshot(&mut self, sections: &mut Vec<(String, Blob)>) -> Result<()> {
+    fn snapshot(&mut self, state: &mut WorkerState) -> Result<()> {
         let state_name = &self.env.topology().state_names[self.stage.node];
+        let section = |kind, bytes| Section { name: snapshot::section_name(kind, state_name), bytes };
         let generator = match &mut self.body {
             Body::Elsewhere => return Ok(()),
             Body::Generator { generator, rows_seen } => Some((generator.snapshot(self.env)?, *rows_seen)),
             Body::Operator { operator, .. } => {
-                let mut state = StateWriter::default();
-                operator.snapshot(&mut state)?;
-                for (group, mut bytes) in state.into_groups() {
-                    bytes.push(group);
-                    sections.push((snapshot::section_name(KEYS, state_name), Blob(bytes)));
-                }
+                let snapshot = operator.snapshot()?;
+                state.sections.push(section(STATE, snapshot.section));
+                state.files.extend(snapshot.files);
                 None
             }
         };
@@ -377,8 +386,7 @@ impl<'a> OperatorStage<'a> {
             runs: self.sequencer.held_runs()?,
             generator,
         };
-        sections
-            .push((snapshot::section_name(self.section_kind(), state_name), Blob(snapshot::encode(&input)?)));
+        state.sections.push(section(self.section_kind(), snapshot::encode(&input)?));
         Ok(())
     }
 
@@ -417,12 +425,9 @@ impl<'a> OperatorStage<'a> {
             }
         }
         if let Body::Operator { operator, .. } = &mut self.body {
-            let groups = snapshot::sections(Some(checkpoint), KEYS, state_name).into_iter();
-            for (group, state) in groups.filter_map(snapshot::key_group_of) {
-                if owner(group, workers) == worker {
-                    operator.restore(group, state)?;
-                }
-            }
+            let sections = |kind| snapshot::sections(Some(checkpoint), kind, state_name);
+            operator.restore(&sections(STATE), env.context.clock.now())?;
+            operator.migrate(&sections(migration::KEYS), env.context.clock.now())?;
         }
         Ok(())
     }
@@ -431,9 +436,9 @@ impl<'a> OperatorStage<'a> {
         self.stage.node
     }
 
-    /// Whether its operator [needs no more rows](Operator::is_complete).
+    /// Whether its operator [needs no more rows](crate::Operator::is_complete).
     pub(super) fn is_complete(&self) -> bool {
-        matches!(&self.body, Body::Operator { operator, .. } if operator.is_complete())
+        matches!(&self.body, Body::Operator { operator, .. } if operator.operator.is_complete())
     }
 
     /// Adds to the activity of each node.
@@ -446,7 +451,9 @@ impl<'a> OperatorStage<'a> {
                 // After a panic in the operator, its state may not bear looking at.
                 let pending = self.env.guarded(self.stage.node, || Ok(operator.pending()));
                 activity.pending = pending.ok().flatten();
-                activity.failing = operator.failing_rows();
+                activity.failing = operator.operator.failing_rows();
+                activity.state_bytes = operator.state_bytes() as u64;
+                activity.state_disk_bytes = operator.state.disk_bytes();
                 output.reporter.add_counts(self.stage.node, nodes);
             }
             Body::Generator { generator, .. } => activity.counts.suspect = generator.suspects,

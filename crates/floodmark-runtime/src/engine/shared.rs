@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 
 use super::Topology;
 use super::decode_pool::DecodePool;
-use super::memory::StateMemory;
 use crate::monitor::Reporter;
 use crate::panics::guarded;
 use crate::sink::Run;
@@ -25,6 +24,8 @@ pub(crate) struct Signals {
     pub(crate) checkpoint: AtomicBool,
     pub(crate) checkpoint_soon: AtomicBool,
     cancelled: AtomicBool,
+    /// It was told to stop before it could read anything, so it ends without a checkpoint.
+    has_given_up_start: AtomicBool,
     /// Set by a cancel, a failure or a lost peer.
     aborted: AtomicBool,
     failure: Mutex<Option<Error>>,
@@ -45,6 +46,15 @@ impl Signals {
     pub(crate) fn cancel(&self) {
         self.cancelled.store(true, Ordering::SeqCst);
         self.abort();
+    }
+
+    pub(crate) fn give_up_start(&self) {
+        self.has_given_up_start.store(true, Ordering::SeqCst);
+        self.cancel();
+    }
+
+    pub(super) fn has_given_up_start(&self) -> bool {
+        self.has_given_up_start.load(Ordering::SeqCst)
     }
 
     #[cfg(feature = "cluster")]
@@ -91,7 +101,6 @@ pub(super) struct Shared<'a> {
     /// The workers on this machine.
     pub(super) local_workers: Range<usize>,
     pub(super) decode_pool: DecodePool,
-    pub(super) state_memory: StateMemory,
 }
 
 /// One worker's view of the job.

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use floodmark_base::{Result, bail, error};
-use floodmark_state::KeyGroup;
+use floodmark_state::migration;
 use floodmark_state::checkpoint::Checkpoint;
 use floodmark_time::EpochMillis;
 use serde::de::DeserializeOwned;
@@ -26,8 +26,10 @@ pub(super) const SOURCE: &str = "source";
 pub(super) const OPERATOR: &str = "operator";
 /// The same, for a generator after a shuffle.
 pub(super) const GENERATOR: &str = "generator";
-/// One key group of an operator: the operator's bytes, and then the group's number.
-pub(super) const KEYS: &str = "keys";
+/// An operator's [state](floodmark_state::StateSnapshot), from each worker.
+pub(super) const STATE: &str = "state";
+/// The kinds of section that go with an [`OPERATOR`] of the same name.
+pub(super) const OF_OPERATOR: [&str; 2] = [STATE, migration::KEYS];
 /// One committable.
 pub(super) const SINK: &str = "sink";
 /// The whole name of the one section that tells [states of the same name](super::state_assignment) apart.
@@ -117,22 +119,14 @@ pub(super) fn stored_name<'a>(topology: &'a Topology, node: usize, checkpoint: &
     }
 }
 
-/// The key group and the operator's bytes in a [`KEYS`] section.
-pub(super) fn key_group_of(section: &[u8]) -> Option<(KeyGroup, &[u8])> {
-    section.split_last().map(|(group, state)| (*group, state))
-}
-
 /// Whether the workers that own these key groups need a section. Sources and sinks are the coordinator's.
 #[cfg(feature = "cluster")]
 pub(super) fn is_for_worker(
     section: &floodmark_state::checkpoint::Section,
-    owns: impl Fn(KeyGroup) -> bool,
+    owns: impl Fn(floodmark_state::KeyGroup) -> bool,
 ) -> bool {
-    match section.name.split_once('/') {
-        Some((KEYS, _)) => key_group_of(&section.bytes).is_some_and(|(group, _)| owns(group)),
-        Some((kind, _)) => [OPERATOR, GENERATOR].contains(&kind),
-        None => false,
-    }
+    section.name.split_once('/').is_some_and(|(kind, _)| [OPERATOR, GENERATOR, STATE].contains(&kind))
+        || migration::holds_key_group(section, owns)
 }
 
 /// Each node that may have sections, with their kind.
@@ -156,7 +150,7 @@ pub(super) fn check_fit(
     let wanted: BTreeSet<_> =
         nodes_with_state(topology).map(|(kind, node)| (kind, topology.state_names[node].as_str())).collect();
     let stored = checkpoint.sections.iter().filter_map(|section| section.name.split_once('/'));
-    let stored: BTreeSet<_> = stored.filter(|(kind, _)| *kind != KEYS).collect();
+    let stored: BTreeSet<_> = stored.filter(|(kind, _)| !OF_OPERATOR.contains(kind)).collect();
     let describe = |(kind, name): &(&str, &str)| match *kind {
         SOURCE => format!("the offsets of {name}"),
         GENERATOR => format!("the watermark of {name}"),

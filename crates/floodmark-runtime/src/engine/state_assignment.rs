@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Topology;
-use super::snapshot::{self, KEYS, OPERATOR, SINK, STATE_ORIGINS, section_name};
+use super::snapshot::{self, OF_OPERATOR, OPERATOR, SINK, STATE_ORIGINS, section_name};
 use crate::graph::NodeKind;
 
 /// A node that has state. Checkpoints hold these.
@@ -113,7 +113,7 @@ pub(super) fn rename_states(topology: &Topology, checkpoint: &mut Checkpoint) ->
         });
         for (old, new) in group.pairs.into_iter().chain(unpaired) {
             if kind == OPERATOR {
-                new_names.insert(section_name(KEYS, &old), section_name(KEYS, &new));
+                new_names.extend(OF_OPERATOR.map(|kind| (section_name(kind, &old), section_name(kind, &new))));
             }
             new_names.insert(section_name(&kind, &old), section_name(&kind, &new));
         }

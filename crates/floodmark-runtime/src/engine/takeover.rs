@@ -5,10 +5,11 @@
 
 use floodmark_base::{Result, error};
 use floodmark_state::checkpoint::Checkpoint;
+use floodmark_state::{KeyGroup, StateBackend, migration};
 
 use super::discovery::KnownSource;
 use super::shared::Environment;
-use super::snapshot::{self, InputSnapshot, KEYS, OPERATOR};
+use super::snapshot::{self, InputSnapshot, OPERATOR, STATE};
 use super::{Topology, state_assignment, unclaimed_output};
 use crate::Settings;
 use crate::graph::NodeKind;
@@ -35,6 +36,9 @@ pub(super) fn check(env: Environment<'_>, mut latest: Option<Checkpoint>) -> Res
             env.guarded(stage.node, || try_state(env, index, checkpoint))?;
         }
     }
+    if topology.nodes.iter().any(|node| matches!(node.kind, NodeKind::Operator(_))) {
+        env.context.state.storage.check_folder()?;
+    }
     let mut unfinished = Vec::new();
     for (node, source) in topology.sources() {
         let start =
@@ -59,11 +63,8 @@ fn try_state(env: Environment<'_>, stage: usize, checkpoint: &Checkpoint) -> Res
     let topology = env.topology();
     let node = topology.stages[stage].node;
     let NodeKind::Operator(spec) = &topology.nodes[node].kind else { return Ok(()) };
-    let largest = |kind| {
-        let sections = snapshot::sections(Some(checkpoint), kind, &topology.state_names[node]);
-        sections.into_iter().max_by_key(|section| section.len())
-    };
-    if let Some(section) = largest(OPERATOR) {
+    let sections = |kind| snapshot::sections(Some(checkpoint), kind, &topology.state_names[node]);
+    if let Some(section) = sections(OPERATOR).into_iter().max_by_key(|section| section.len()) {
         let held = snapshot::decode::<InputSnapshot>(section)?.runs;
         for (input, exchange) in spec.exchanges.iter().enumerate() {
             if let Some((_, rows, _)) = held.iter().find(|(other, ..)| *other == input) {
@@ -76,8 +77,7 @@ fn try_state(env: Environment<'_>, stage: usize, checkpoint: &Checkpoint) -> Res
             }
         }
     }
-    match largest(KEYS).and_then(snapshot::key_group_of) {
-        Some((group, state)) => (spec.factory)(env.context)?.restore(group, state),
-        None => Ok(()),
-    }
+    let (mut operator, now) = ((spec.factory)(env.context)?, env.context.clock.now());
+    migration::try_sample(&sections(migration::KEYS), now, operator.as_mut())?;
+    StateBackend::new(&env.context.state, (0, KeyGroup::MAX)).try_sample(&sections(STATE), now, operator.as_mut())
 }

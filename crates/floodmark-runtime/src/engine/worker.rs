@@ -29,6 +29,13 @@ const REPORTS_PER_BROADCAST: u64 = 4;
 const SHORTEST_POLL: Duration = Duration::from_micros(500);
 const LONGEST_POLL: Duration = Duration::from_millis(16);
 
+/// The time from the announcement of a barrier to the barrier.
+#[derive(Default)]
+struct Preparation {
+    has_replied: bool,
+    longest_pause: Duration,
+}
+
 struct Worker<'a> {
     env: Environment<'a>,
     /// Worker 0 is the coordinator's link to the others.
@@ -41,6 +48,7 @@ struct Worker<'a> {
     has_reported_end: bool,
     has_asked_to_drain: bool,
     is_drained: bool,
+    preparation: Option<Preparation>,
     /// How many operators need no more rows.
     complete_operators: usize,
     in_flight_bytes: usize,
@@ -99,6 +107,7 @@ impl<'a> Worker<'a> {
             has_reported_end: false,
             has_asked_to_drain: false,
             is_drained: false,
+            preparation: None,
             complete_operators: 0,
             in_flight_bytes: 0,
             network_bytes: 0,
@@ -127,6 +136,7 @@ impl<'a> Worker<'a> {
             }
             has_worked |=
                 LaterStages { scheduler: &mut self.scheduler, mesh, stages: &mut self.operators }.run()?;
+            has_worked |= self.prepare_barrier()?;
             self.return_credits(IN_FLIGHT_BYTES / 4 / self.env.context.workers);
             let turn = self.run_sources(mesh)?;
             if last_report.elapsed() >= REPORT_INTERVAL {
@@ -148,6 +158,21 @@ impl<'a> Worker<'a> {
                 poll = LONGEST_POLL.min(poll * 2);
             }
         }
+    }
+
+    /// Has each operator save a slice of its changes, and returns whether any had to.
+    fn prepare_barrier(&mut self) -> Result<bool> {
+        let Some(preparation) = &mut self.preparation else { return Ok(false) };
+        let (start, mut is_ready) = (Instant::now(), true);
+        for stage in &mut self.operators {
+            is_ready &= stage.save_ahead()?;
+        }
+        preparation.longest_pause = preparation.longest_pause.max(start.elapsed());
+        if is_ready && !std::mem::replace(&mut preparation.has_replied, true) {
+            self.reply(Reply::Prepared);
+            return Ok(true);
+        }
+        Ok(!is_ready)
     }
 
     fn longest_wait(&self, turn: ReadOutcome, poll: Duration) -> Duration {
@@ -215,8 +240,10 @@ impl<'a> Worker<'a> {
                 self.sources.iter_mut().try_for_each(SourceStage::drain)?;
             }
             Command::EndSource(stage) => self.sources[stage].drain()?,
+            Command::PrepareBarrier => self.preparation = Some(Preparation::default()),
             Command::Barrier(barrier) => {
-                let mut snapshot = WorkerSnapshot::default();
+                let longest_pause = self.preparation.take().unwrap_or_default().longest_pause;
+                let mut snapshot = WorkerSnapshot { longest_pause, ..WorkerSnapshot::default() };
                 self.sources.iter_mut().try_for_each(|stage| stage.end_epoch(barrier, &mut snapshot))?;
                 self.is_reading &= !barrier.is_last;
                 self.scheduler.start_alignment(barrier, snapshot, self.operators.len());

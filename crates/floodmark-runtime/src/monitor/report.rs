@@ -94,7 +94,9 @@ pub struct Activity {
     pub watermark: Option<EpochMillis>,
     /// Rows that wait for slower partitions before they reach the operator.
     pub held_rows: u64,
+    /// Its state in memory, and in files.
     pub state_bytes: u64,
+    pub state_disk_bytes: u64,
     pub pending: Option<Pending>,
     pub failing: Option<FailingRows>,
     /// For a source, in the order of the time contract.
@@ -114,6 +116,7 @@ impl Activity {
         self.watermark = self.watermark.into_iter().chain(other.watermark).min();
         self.held_rows += other.held_rows;
         self.state_bytes += other.state_bytes;
+        self.state_disk_bytes += other.state_disk_bytes;
         self.partitions.extend_from_slice(&other.partitions);
         self.unlisted_partitions.count += other.unlisted_partitions.count;
         self.unlisted_partitions.out_of_order += other.unlisted_partitions.out_of_order;
@@ -241,7 +244,11 @@ pub struct PartitionReport {
 pub struct CheckpointReport {
     pub id: u64,
     pub completed_at: EpochMillis,
-    /// From the barrier to the commit.
+    /// From its announcement to the commit.
     pub duration: Duration,
+    /// All that a restore needs, and the part of that which earlier checkpoints lacked.
     pub size_bytes: u64,
+    pub written_bytes: u64,
+    /// The longest that a worker has stood still to save its state.
+    pub longest_pause: Duration,
 }

@@ -165,6 +165,7 @@ fn random_settings(rng: &mut Rng) -> Settings {
     settings.workers = rng.usize(1..=4);
     settings.batch_bytes = ROW_BYTES * [1, 2, 5, 100][rng.usize(0..4)];
     settings.read_ahead_bytes = [0, 64 << 10, 16 << 20][rng.usize(0..3)];
+    settings.max_state_bytes = [None, None, Some(1), Some(500)][rng.usize(0..4)];
     settings
 }
 

@@ -192,15 +192,6 @@ fn a_panic_ends_the_job_with_the_name_of_its_node() {
 }
 
 #[test]
-fn too_much_state_names_the_operator_and_the_limit() {
-    let tight =
-        settings(|settings| (settings.max_state_bytes, settings.batch_bytes) = (Some(5000), ROW_BYTES));
-    let (job, _) = windows_job(&Partitions::new(&[at(0..200)]), 1000, WatermarkSettings::default(), tight);
-    let error = job.run().unwrap_err().to_string();
-    assert!(error.starts_with("windows: ") && error.contains("limit of 5000 bytes"), "{error}");
-}
-
-#[test]
 fn a_changed_operator_is_refused_unless_its_state_is_given_up() {
     let store = Arc::new(MemoryStore::default());
     let run = |size, ignore_unclaimed_state| {

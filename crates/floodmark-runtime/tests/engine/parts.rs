@@ -10,7 +10,8 @@ use floodmark_runtime::exchange::{Pick, merge_vecs, split_vec};
 use floodmark_runtime::sink::Run;
 use floodmark_runtime::source::{Chunk, Decoded, Partition, PartitionReader, Read, Waker};
 use floodmark_runtime::*;
-use floodmark_state::{KeyGroup, StateWriter, key_group};
+use floodmark_state::keyed::StateTable;
+use floodmark_state::{Due, HotState, KeyGroup, StateKey, StateWriter, Unsaved, Values, key_group};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -161,8 +162,9 @@ pub(crate) fn flat_map(function: fn(Row) -> Vec<Row>) -> TransformSpec {
 pub(crate) struct Windows {
     size: i64,
     lateness: i64,
-    /// By the last millisecond, and the key.
-    open: BTreeMap<(i64, u8), Vec<u32>>,
+    /// By the key, and the last millisecond.
+    open: StateTable<BTreeMap<i64, Vec<u32>>>,
+    watermark: Option<i64>,
 }
 
 /// What a row did to its window.
@@ -187,7 +189,8 @@ impl Windows {
         if time + self.lateness <= watermark {
             return Verdict::Late;
         }
-        let ids = self.open.entry((time, row.key)).or_default();
+        let slot = self.open.slot(&[row.key]);
+        let ids = self.open[slot].entry(time).or_default();
         ids.extend(&row.ids);
         if time <= watermark {
             Verdict::Fired(Row { key: row.key, time, ids: ids.clone() })
@@ -197,9 +200,16 @@ impl Windows {
     }
 
     pub(crate) fn advance(&mut self, from: i64, to: i64) -> Vec<Row> {
-        let due = self.open.iter().filter(|((time, _), _)| from < *time && *time <= to);
-        let fired = due.map(|(&(time, key), ids)| Row { key, time, ids: ids.clone() }).collect();
-        self.open.retain(|(time, _), _| time + self.lateness > to);
+        let mut fired = Vec::new();
+        for (slot, key) in self.open.iter().map(|(slot, key, _)| (slot, key[0])).collect::<Vec<_>>() {
+            let due = self.open[slot].iter().filter(|(time, _)| from < **time && **time <= to);
+            fired.extend(due.map(|(&time, ids)| Row { key, time, ids: ids.clone() }));
+            self.open[slot].retain(|time, _| time + self.lateness > to);
+            if self.open[slot].is_empty() {
+                self.open.remove(slot);
+            }
+        }
+        fired.sort_by_key(|row| (row.time, row.key));
         fired
     }
 }
@@ -207,6 +217,8 @@ impl Windows {
 impl Operator for Windows {
     fn process(&mut self, mut input: Input<'_>, output: &mut Output) -> Result<()> {
         let batch: Vec<Row> = input.take(0)?.unwrap_or_default();
+        input.state.fetch(batch.iter().map(|row| StateKey::new(std::slice::from_ref(&row.key))), self)?;
+        self.watermark = Some(input.last_watermark());
         let (mut watermark, mut results) = (input.watermark, Vec::new());
         for event in input.events {
             match event {
@@ -238,22 +250,38 @@ impl Operator for Windows {
         output.emit(0, results);
         Ok(())
     }
+}
 
-    fn snapshot(&mut self, state: &mut StateWriter) -> Result<()> {
-        for window in &self.open {
-            serde_json::to_writer(state.group(key_group(&[window.0.1])), &window).unwrap();
+impl HotState for Windows {
+    fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
+        self.open.save(writer, |_, key, windows, out| {
+            serde_json::to_writer(out, &(key, windows)).unwrap();
+            let next_step = |&time: &i64| if Some(time) > self.watermark { time } else { time + self.lateness };
+            Ok(Due::at(windows.keys().map(next_step).min(), None))
+        })
+    }
+
+    fn load(&mut self, values: &Values) -> Result<()> {
+        for (_, value) in values.iter() {
+            let (key, windows): (Vec<u8>, _) = serde_json::from_slice(value).unwrap();
+            let slot = self.open.slot(&key);
+            self.open[slot] = windows;
+            self.open.mark_loaded(slot, values.origin);
         }
         Ok(())
     }
 
-    fn restore(&mut self, _: KeyGroup, state: &[u8]) -> Result<()> {
-        let windows = serde_json::Deserializer::from_slice(state).into_iter::<((i64, u8), Vec<u32>)>();
-        self.open.extend(windows.map(Result::unwrap));
+    fn unsaved(&self) -> Unsaved {
+        self.open.unsaved()
+    }
+
+    fn clear(&mut self) -> Result<()> {
+        self.open = StateTable::default();
         Ok(())
     }
 
-    fn state_bytes(&self) -> usize {
-        self.open.len() * 100
+    fn size_bytes(&self) -> usize {
+        self.open.iter().map(|(_, _, windows)| 100 * windows.len()).sum()
     }
 }
 

@@ -6,6 +6,7 @@ use fastrand::Rng;
 use floodmark_runtime::Outcome;
 use floodmark_sql::expr::Value;
 
+use crate::harness::random_budget;
 use crate::harness::Workspace;
 
 const KEY: &str = ", PRIMARY KEY (id) NOT ENFORCED";
@@ -51,7 +52,7 @@ fn with_a_primary_key_the_old_row_need_not_be_sent() {
                  SET 'floodmark.stop-after-records' = '25';",
                 random.usize(1..4),
                 random.usize(1..2000)
-            )
+            ) + &random_budget(&mut random)
         };
         while workspace.run(&(settings() + &query)).unwrap() == Outcome::Stopped {}
         let expected = [table.values().sum(), *table.values().max().unwrap(), table.len() as i64];

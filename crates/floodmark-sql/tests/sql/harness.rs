@@ -72,6 +72,11 @@ impl Clock for Stopped {
     }
 }
 
+/// A setting under which all state spills after every call, or some of it now and then, or none.
+pub(crate) fn random_budget(random: &mut fastrand::Rng) -> String {
+    format!("SET 'floodmark.state.max-memory' = '{}';", ["1", "3kb", "1gb", "1gb"][random.usize(..4)])
+}
+
 /// A folder of input, and what the runs so far have left: results, counts and checkpoints.
 pub(crate) struct Workspace {
     folder: TempDir,
@@ -82,6 +87,7 @@ pub(crate) struct Workspace {
     pub(crate) notes: String,
     /// What the operators held when the last run ended.
     pub(crate) state_bytes: u64,
+    pub(crate) state_disk_bytes: u64,
 }
 
 impl Workspace {
@@ -92,7 +98,7 @@ impl Workspace {
             std::fs::write(folder.path().join(format!("part-{index}")), text).unwrap();
         }
         let (results, store, clock, counts, notes) = Default::default();
-        Self { folder, results, store, clock, counts, notes, state_bytes: 0 }
+        Self { folder, results, store, clock, counts, notes, state_bytes: 0, state_disk_bytes: 0 }
     }
 
     /// Takes the results as upserts, by their first column.
@@ -120,6 +126,7 @@ impl Workspace {
         let outcome = job.run()?;
         let nodes = monitor.report().nodes;
         self.state_bytes = nodes.iter().map(|node| node.activity.state_bytes).sum();
+        self.state_disk_bytes = nodes.iter().map(|node| node.activity.state_disk_bytes).sum();
         for source in
             nodes.iter().filter(|node| node.role == NodeRole::Source).map(|node| node.activity.counts)
         {

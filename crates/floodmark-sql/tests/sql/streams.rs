@@ -6,7 +6,7 @@ use fastrand::Rng;
 use floodmark_runtime::Outcome;
 use floodmark_sql::expr::Value;
 
-use crate::harness::{Row, Workspace};
+use crate::harness::{random_budget, Row, Workspace};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Record {
@@ -84,7 +84,8 @@ impl Streams {
                 [20, 150, 10_000][self.random.usize(..3)],
                 self.random.usize(15..150),
             );
-            if workspace.run(&format!("{settings}{tables}{query}")).unwrap() == Outcome::Finished {
+            let budget = random_budget(&mut self.random);
+            if workspace.run(&format!("{settings}{budget}{tables}{query}")).unwrap() == Outcome::Finished {
                 break;
             }
         }

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use floodmark_runtime::Outcome;
 use floodmark_sql::expr::Value;
 
-use crate::harness::{Row, Workspace};
+use crate::harness::{random_budget, Row, Workspace};
 
 const SEEDS: u64 = 40;
 
@@ -187,9 +187,10 @@ impl Case {
     fn run(&self, query: &str, random: &mut Rng) -> Workspace {
         let (mut workspace, stops) = (self.workspace(), [usize::MAX, 40][random.usize(..2)]);
         loop {
+            let budget = random_budget(random);
             let script = format!(
                 "SET 'floodmark.workers' = '{}'; SET 'floodmark.batch-size' = '{}';
-                 SET 'floodmark.stop-after-records' = '{stops}'; {} {query}",
+                 SET 'floodmark.stop-after-records' = '{stops}'; {budget} {} {query}",
                 random.usize(1..4),
                 [1, 60, 400, 100_000][random.usize(..4)],
                 self.table()
@@ -228,7 +229,7 @@ fn check_windows(kind: impl Fn(&mut Rng) -> Kind) {
             (model.late, model.partly_late),
             "{what}"
         );
-        assert_eq!(workspace.state_bytes, 0, "{what}");
+        assert!(workspace.state_bytes == 0 || workspace.state_disk_bytes > 0, "{what}");
         late += model.late;
     }
     assert!(late > 0, "no case had a late record");

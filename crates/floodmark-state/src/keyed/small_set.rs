@@ -9,6 +9,12 @@ use smallvec::SmallVec;
 /// Beyond this many items, moving them along costs more than a tree does.
 const MAX_FEW: usize = 32;
 
+/// About the memory of a B-tree of so many `T`s. A node has room for eleven, and is little over half full.
+#[inline]
+pub fn tree_bytes<T>(len: usize) -> usize {
+    if len == 0 { 0 } else { (2 * len).max(12) * size_of::<T>() }
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum SmallSet<T: Ord> {
     Few(SmallVec<[T; 1]>),
@@ -32,6 +38,15 @@ impl<T: Ord> SmallSet<T> {
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// The memory that it has allocated for its items.
+    #[inline]
+    pub fn allocated_bytes(&self) -> usize {
+        match self {
+            Self::Few(items) => if items.spilled() { items.capacity() * size_of::<T>() } else { 0 },
+            Self::Many(items) => tree_bytes::<T>(items.len()),
+        }
     }
 
     /// Adds an item, in place of any that is equal.

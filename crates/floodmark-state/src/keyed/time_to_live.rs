@@ -3,6 +3,7 @@
 use floodmark_time::EpochMillis;
 
 use super::Timers;
+use crate::Due;
 
 #[derive(Clone, Copy, Default)]
 struct Lifetime {
@@ -57,6 +58,26 @@ impl Lifetimes {
     /// When the slot was last written. Snapshots hold this, so that a restored job may have another TTL.
     pub fn touched_at(&self, slot: u32) -> Option<EpochMillis> {
         Some(self.slots.get(slot as usize)?.deadline?.saturating_sub(self.ttl_ms?))
+    }
+
+    #[inline]
+    pub fn deadline(&self, slot: u32) -> Option<EpochMillis> {
+        self.slots.get(slot as usize)?.deadline
+    }
+
+    /// When the key in a slot must be in memory, to expire.
+    #[inline]
+    pub fn due(&self, slot: u32) -> Due {
+        Due::at(None, self.deadline(slot))
+    }
+
+    pub fn ttl_ms(&self) -> Option<i64> {
+        self.ttl_ms
+    }
+
+    /// The memory that it takes for so many slots in use.
+    pub fn size_bytes(&self, slots: usize) -> usize {
+        self.ttl_ms.map_or(0, |_| slots * (size_of::<Lifetime>() + 3 * size_of::<EpochMillis>()))
     }
 
     /// Nothing expires before this.

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
+use floodmark_base::Result;
 use floodmark_time::EpochMillis;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
@@ -11,14 +12,15 @@ use smallvec::SmallVec;
 const BUCKET_BITS: u32 = 8;
 
 /// The items of one time, in the order they were set.
-pub type Due<T> = SmallVec<[T; 2]>;
+pub type Fired<T> = SmallVec<[T; 2]>;
 
 /// Timers cannot be cancelled: their owner ignores the stale ones.
 ///
 /// They wait in buckets, in no order, until one of a bucket is due. So what is kept in order stays in the
 /// cache however many there are, and it is only the distinct times, since a window's timers share theirs.
 pub struct Timers<T> {
-    near: HashMap<EpochMillis, Due<T>>,
+    /// Each time's timers, and how many of the first ones have been saved.
+    near: HashMap<EpochMillis, (Fired<T>, usize)>,
     near_times: BinaryHeap<Reverse<EpochMillis>>,
     /// The last bucket whose timers are near.
     horizon: i64,
@@ -26,17 +28,20 @@ pub struct Timers<T> {
     /// It is asked for at every step of the watermark.
     next: Option<EpochMillis>,
     len: usize,
+    saved: usize,
 }
 
 struct Bucket<T> {
     earliest: EpochMillis,
     timers: Vec<(EpochMillis, T)>,
+    /// How many of the first ones have been saved.
+    saved: usize,
 }
 
 impl<T> Default for Timers<T> {
     fn default() -> Self {
         let (near, near_times, far) = Default::default();
-        Self { near, near_times, horizon: i64::MIN, far, next: None, len: 0 }
+        Self { near, near_times, horizon: i64::MIN, far, next: None, len: 0, saved: 0 }
     }
 }
 
@@ -46,17 +51,18 @@ impl<T> Timers<T> {
         self.len += 1;
         self.next = Some(self.next.map_or(time, |next| next.min(time)));
         if time >> BUCKET_BITS <= self.horizon {
-            return self.set_near(time, item);
+            return self.set_near(time, item, false);
         }
         let bucket =
-            self.far.entry(time >> BUCKET_BITS).or_insert(Bucket { earliest: time, timers: Vec::new() });
+            self.far.entry(time >> BUCKET_BITS).or_insert(Bucket { earliest: time, timers: Vec::new(), saved: 0 });
         bucket.earliest = bucket.earliest.min(time);
         bucket.timers.push((time, item));
     }
 
     #[inline]
-    fn set_near(&mut self, time: EpochMillis, item: T) {
-        let items = self.near.entry(time).or_default();
+    fn set_near(&mut self, time: EpochMillis, item: T, is_saved: bool) {
+        let (items, saved) = self.near.entry(time).or_default();
+        *saved += usize::from(is_saved);
         if items.is_empty() {
             self.near_times.push(Reverse(time));
         }
@@ -70,7 +76,7 @@ impl<T> Timers<T> {
 
     /// Removes the earliest timers, if their time is at most `now`.
     #[inline]
-    pub fn pop(&mut self, now: EpochMillis) -> Option<(EpochMillis, Due<T>)> {
+    pub fn pop(&mut self, now: EpochMillis) -> Option<(EpochMillis, Fired<T>)> {
         self.pop_ahead(now, |_| {})
     }
 
@@ -79,26 +85,60 @@ impl<T> Timers<T> {
         &mut self,
         now: EpochMillis,
         on_near: impl FnOnce(&[(EpochMillis, T)]),
-    ) -> Option<(EpochMillis, Due<T>)> {
+    ) -> Option<(EpochMillis, Fired<T>)> {
         let time = self.next.filter(|&time| time <= now)?;
         if self.near.is_empty() {
             let (number, bucket) = self.far.pop_first()?;
             on_near(&bucket.timers);
             self.horizon = number;
-            bucket.timers.into_iter().for_each(|(time, item)| self.set_near(time, item));
+            for (index, (time, item)) in bucket.timers.into_iter().enumerate() {
+                self.set_near(time, item, index < bucket.saved);
+            }
         }
         self.near_times.pop();
         let near = self.near_times.peek().map(|time| time.0);
         self.next = near.or_else(|| Some(self.far.values().next()?.earliest));
-        let items = self.near.remove(&time)?;
+        let (items, saved) = self.near.remove(&time)?;
         self.len -= items.len();
+        self.saved -= saved;
         Some((time, items))
     }
 
     /// All timers, roughly the earliest first. Those of one time come in the order they were set.
     pub fn iter(&self) -> impl Iterator<Item = (EpochMillis, &T)> {
-        let near = self.near.iter().flat_map(|(&time, items)| items.iter().map(move |item| (time, item)));
+        let near = self.near.iter().flat_map(|(&time, (items, _))| items.iter().map(move |item| (time, item)));
         near.chain(self.far.values().flat_map(|bucket| &bucket.timers).map(|(time, item)| (*time, item)))
+    }
+
+    /// Shows each timer once, to `save`, until that turns one down. Those of one time come in the order they were set.
+    pub fn save_new(&mut self, mut save: impl FnMut(EpochMillis, &T) -> Result<bool>) -> Result<()> {
+        for bucket in self.far.values_mut().rev() {
+            if self.saved == self.len {
+                return Ok(());
+            }
+            while let Some((time, item)) = bucket.timers.get(bucket.saved) {
+                if !save(*time, item)? {
+                    return Ok(());
+                }
+                bucket.saved += 1;
+                self.saved += 1;
+            }
+        }
+        for (time, (items, saved)) in &mut self.near {
+            while let Some(item) = items.get(*saved) {
+                if !save(*time, item)? {
+                    return Ok(());
+                }
+                *saved += 1;
+                self.saved += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// How many [`save_new`](Self::save_new) has not taken.
+    pub fn unsaved(&self) -> usize {
+        self.len - self.saved
     }
 
     pub fn len(&self) -> usize {
@@ -110,7 +150,10 @@ impl<T> Timers<T> {
     }
 
     pub fn size_bytes(&self) -> usize {
-        self.len * size_of::<(EpochMillis, T)>()
+        const BUCKET_BYTES: usize = 128;
+        // A bucket's vector is three quarters full on average, and has room for four at least.
+        let timer_bytes = size_of::<(EpochMillis, T)>();
+        self.len * timer_bytes * 4 / 3 + self.far.len() * (BUCKET_BYTES + 2 * timer_bytes)
     }
 }
 
@@ -121,7 +164,7 @@ mod tests {
     #[test]
     fn timers_come_out_by_time_and_then_in_the_order_they_were_set() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut timers, mut model) = (Timers::default(), BTreeMap::<i64, Due<i64>>::new());
+        let (mut timers, mut model) = (Timers::default(), BTreeMap::<i64, Fired<i64>>::new());
         for now in -2000..3000 {
             let time = now + random.i64(-600..3000);
             timers.set(time, now);

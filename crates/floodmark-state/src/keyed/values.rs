@@ -1,13 +1,13 @@
-//! State by key, with timers, a time to live, and snapshots.
+//! State by key, with timers and a time to live.
 
 use floodmark_base::Result;
 use floodmark_time::EpochMillis;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{KeyTable, Lifetimes, Timers};
-use crate::StateWriter;
-use crate::codec::{read, write_record};
+use super::{Fired, Lifetimes, StateTable, Timers};
+use crate::codec::{read, write};
+use crate::{Origin, StateKey, StateWriter, Unsaved, Values};
 
 /// What an operator's driver needs of its state.
 pub trait State {
@@ -29,9 +29,18 @@ pub trait State {
     /// Drops what has outlived `table.exec.state.ttl`.
     fn expire(&mut self, _now: EpochMillis) {}
 
-    fn snapshot(&self, writer: &mut StateWriter) -> Result<()>;
+    /// These five are those of [`HotState`](crate::HotState).
+    fn load(&mut self, values: &Values) -> Result<()>;
 
-    fn restore(&mut self, bytes: &[u8], now: EpochMillis) -> Result<()>;
+    fn save(&mut self, writer: &mut StateWriter) -> Result<()>;
+
+    fn unsaved(&self) -> Unsaved;
+
+    fn timing(&self) -> Vec<Option<i64>>;
+
+    fn can_spill(&self) -> bool {
+        true
+    }
 
     /// Roughly the memory taken, if an encoded row takes `row_bytes`.
     fn size_bytes(&self, row_bytes: usize) -> usize;
@@ -41,6 +50,9 @@ pub trait State {
 pub trait KeyValue: Default + Serialize + DeserializeOwned {
     /// The number of rows in it.
     fn rows(&self) -> usize;
+
+    /// The memory that it has allocated, but for the bytes of rows that are too long to be inline. It must be quick.
+    fn allocated_bytes(&self) -> usize;
 
     /// Whether it is as good as the default, so that the key can be forgotten.
     fn is_vacant(&self) -> bool {
@@ -65,24 +77,29 @@ enum Record<'a, V, T> {
     Timer { key: &'a [u8], time: EpochMillis, item: T },
 }
 
-/// What a row takes in a collection, beyond its bytes.
-const ROW_OVERHEAD_BYTES: usize = 48;
+/// A longer row has an allocation of its own.
+const INLINE_ROW_BYTES: usize = 40;
 
 /// A `V` for each key, and timers that carry a `T`. A key goes once it is vacant and has no timer.
 pub struct KeyedState<V, T = ()> {
-    keys: KeyTable<Entry<V>>,
+    keys: StateTable<Entry<V>>,
     timers: Timers<(u32, T)>,
+    /// Those that have come back from disk. They were set before any of the others.
+    loaded_timers: Timers<(u32, T)>,
     lifetimes: Lifetimes,
     rows: usize,
+    allocated_bytes: usize,
 }
 
 impl<V: KeyValue, T: Serialize + DeserializeOwned> KeyedState<V, T> {
     pub fn new(ttl_ms: Option<i64>) -> Self {
         Self {
-            keys: KeyTable::default(),
+            keys: StateTable::default(),
             timers: Timers::default(),
+            loaded_timers: Timers::default(),
             lifetimes: Lifetimes::new(ttl_ms),
             rows: 0,
+            allocated_bytes: 0,
         }
     }
 
@@ -128,12 +145,15 @@ impl<V: KeyValue, T: Serialize + DeserializeOwned> KeyedState<V, T> {
     /// Starts the key's time to live again.
     #[inline]
     pub fn touch(&mut self, slot: u32, now: EpochMillis) {
-        self.lifetimes.touch(slot, now);
+        if self.lifetimes.is_enabled() {
+            self.lifetimes.touch(slot, now);
+            self.keys.mark_changed(slot);
+        }
     }
 
     #[inline]
     pub fn set_timer(&mut self, slot: u32, time: EpochMillis, item: T) {
-        self.keys[slot].timers += 1;
+        self.keys.get_unmarked(slot).timers += 1;
         self.timers.set(time, (slot, item));
     }
 
@@ -142,13 +162,30 @@ impl<V: KeyValue, T: Serialize + DeserializeOwned> KeyedState<V, T> {
     pub fn update<R>(&mut self, slot: u32, change: impl FnOnce(&mut V) -> R) -> R {
         let entry = &mut self.keys[slot];
         self.rows -= entry.value.rows();
+        self.allocated_bytes -= entry.value.allocated_bytes();
         let result = change(&mut entry.value);
         self.rows += entry.value.rows();
-        if entry.timers == 0 && entry.value.is_vacant() {
-            self.keys.remove(slot);
+        self.allocated_bytes += entry.value.allocated_bytes();
+        self.remove_if_vacant(slot);
+        result
+    }
+
+    #[inline]
+    fn remove_if_vacant(&mut self, slot: u32) {
+        if self.keys[slot].timers == 0 && self.keys[slot].value.is_vacant() {
+            self.allocated_bytes -= self.keys.remove(slot).value.allocated_bytes();
             self.lifetimes.forget(slot);
         }
-        result
+    }
+
+    #[inline]
+    fn pop_timers(&mut self, now: EpochMillis) -> Option<(EpochMillis, Fired<(u32, T)>)> {
+        if self.loaded_timers.is_empty() {
+            return self.timers.pop(now);
+        }
+        let time = self.next_timer().filter(|time| *time <= now)?;
+        let due = [&mut self.loaded_timers, &mut self.timers].map(|timers| timers.pop(time));
+        Some((time, due.into_iter().flatten().flat_map(|(_, due)| due).collect()))
     }
 
     /// Fires the timers up to `now` in order of time. A key's timers of one time come together, in the
@@ -158,13 +195,13 @@ impl<V: KeyValue, T: Serialize + DeserializeOwned> KeyedState<V, T> {
         now: EpochMillis,
         mut on_timers: impl FnMut(&mut Self, u32, EpochMillis, &mut [(u32, T)]) -> Result<()>,
     ) -> Result<()> {
-        while let Some((time, mut due)) = self.timers.pop(now) {
+        while let Some((time, mut due)) = self.pop_timers(now) {
             due.sort_by_key(|timer| timer.0);
             for timers in due.chunk_by_mut(|a, b| a.0 == b.0) {
                 let slot = timers[0].0;
                 on_timers(self, slot, time, timers)?;
-                self.keys[slot].timers -= timers.len();
-                self.update(slot, |_| ());
+                self.keys.get_unmarked(slot).timers -= timers.len();
+                self.remove_if_vacant(slot);
             }
         }
         Ok(())
@@ -177,46 +214,49 @@ impl<V: KeyValue, T: Serialize + DeserializeOwned> KeyedState<V, T> {
         slots
     }
 
-    /// [`State::snapshot`], with the bytes that `attach` writes for each slot.
-    pub fn snapshot_with(
-        &self,
+    /// [`State::save`], with the bytes that `attach` writes for each slot.
+    pub fn save_with(
+        &mut self,
         writer: &mut StateWriter,
         attach: impl Fn(u32, &mut Vec<u8>) -> Result<()>,
     ) -> Result<()> {
-        let mut attachment = Vec::new();
-        for (slot, key, Entry { value, .. }) in self.keys.iter() {
+        let (Self { keys, timers, lifetimes, .. }, mut attachment) = (self, Vec::new());
+        keys.save(writer, |slot, key, Entry { value, .. }, out| {
             attachment.clear();
             attach(slot, &mut attachment)?;
-            let touched_at = self.lifetimes.touched_at(slot);
+            let touched_at = lifetimes.touched_at(slot);
             let record: Record<'_, &V, &T> = Record::Key { key, touched_at, value, attachment: &attachment };
-            write_record(writer, key, &record)?;
-        }
-        self.timers.iter().try_for_each(|(time, (slot, item))| {
-            let key = self.key(*slot);
+            write(&record, out).map(|()| lifetimes.due(slot))
+        })?;
+        timers.save_new(|time, (slot, item)| {
+            if writer.is_full() {
+                return Ok(false);
+            }
+            let key = keys.key(*slot);
             let record: Record<'_, &V, &T> = Record::Timer { key, time, item };
-            write_record(writer, key, &record)
+            writer.timer(StateKey::new(key), time, |out| write(&record, out)).map(|()| true)
         })
     }
 
-    /// [`State::restore`], handing each slot's attached bytes to `take_up`.
-    pub fn restore_with(
-        &mut self,
-        mut bytes: &[u8],
-        now: EpochMillis,
-        mut take_up: impl FnMut(u32, &[u8]) -> Result<()>,
-    ) -> Result<()> {
+    /// [`State::load`], handing each slot's attached bytes to `take_up`.
+    pub fn load_with(&mut self, values: &Values, mut take_up: impl FnMut(u32, &[u8]) -> Result<()>) -> Result<()> {
+        let mut bytes = values.bytes();
         while !bytes.is_empty() {
             match read::<Record<'_, V, T>>(&mut bytes)? {
                 Record::Key { key, touched_at, value, attachment } => {
                     let slot = self.slot(key);
-                    self.touch(slot, touched_at.unwrap_or(now));
+                    self.lifetimes.touch(slot, touched_at.unwrap_or(values.now));
                     self.rows += value.rows();
+                    self.allocated_bytes += value.allocated_bytes();
                     self.keys[slot].value = value;
+                    self.keys.mark_loaded(slot, values.origin);
                     take_up(slot, attachment)?;
                 }
                 Record::Timer { key, time, item } => {
                     let slot = self.slot(key);
-                    self.set_timer(slot, time, item);
+                    self.keys.get_unmarked(slot).timers += 1;
+                    let is_new = values.origin == Origin::Unsaved;
+                    if is_new { &mut self.timers } else { &mut self.loaded_timers }.set(time, (slot, item));
                 }
             }
         }
@@ -227,11 +267,14 @@ impl<V: KeyValue, T: Serialize + DeserializeOwned> KeyedState<V, T> {
 impl<V: KeyValue, T: Serialize + DeserializeOwned> State for KeyedState<V, T> {
     #[inline]
     fn next_timer(&self) -> Option<EpochMillis> {
-        self.timers.next()
+        match self.loaded_timers.next() {
+            None => self.timers.next(),
+            Some(loaded) => Some(self.timers.next().map_or(loaded, |time| time.min(loaded))),
+        }
     }
 
     fn waiting(&self) -> usize {
-        self.timers.len()
+        self.timers.len() + self.loaded_timers.len()
     }
 
     fn next_expiry(&self) -> Option<EpochMillis> {
@@ -242,20 +285,33 @@ impl<V: KeyValue, T: Serialize + DeserializeOwned> State for KeyedState<V, T> {
         self.expire_slots(now);
     }
 
-    fn snapshot(&self, writer: &mut StateWriter) -> Result<()> {
-        self.snapshot_with(writer, |_, _| Ok(()))
+    fn load(&mut self, values: &Values) -> Result<()> {
+        self.load_with(values, |_, _| Ok(()))
     }
 
-    fn restore(&mut self, bytes: &[u8], now: EpochMillis) -> Result<()> {
-        self.restore_with(bytes, now, |_, _| Ok(()))
+    fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
+        self.save_with(writer, |_, _| Ok(()))
+    }
+
+    fn unsaved(&self) -> Unsaved {
+        let keys = self.keys.unsaved();
+        Unsaved { entries: keys.entries + self.timers.unsaved(), ..keys }
+    }
+
+    fn timing(&self) -> Vec<Option<i64>> {
+        vec![self.lifetimes.ttl_ms()]
     }
 
     fn size_bytes(&self, row_bytes: usize) -> usize {
         // A timer that carries anything carries a row.
-        let in_timers = if size_of::<T>() > 0 { self.timers.len() * row_bytes } else { 0 };
+        let rows = self.rows + if size_of::<T>() > 0 { self.waiting() } else { 0 };
+        // Allocators round sizes up.
+        let long_row_bytes = if row_bytes > INLINE_ROW_BYTES / 2 { row_bytes + row_bytes / 8 + 8 } else { 0 };
         self.keys.size_bytes()
+            + self.lifetimes.size_bytes(self.keys.len())
             + self.timers.size_bytes()
-            + self.rows * (row_bytes + ROW_OVERHEAD_BYTES)
-            + in_timers
+            + self.loaded_timers.size_bytes()
+            + self.allocated_bytes
+            + rows * long_row_bytes
     }
 }

@@ -1,4 +1,4 @@
-//! The bytes of one entry of the checkpoint log. `docs/checkpoints.md` has the layout.
+//! The bytes of one entry of the checkpoint log, and of a worker's sections. `docs/checkpoints.md` has the layout.
 //!
 //! The head has a checksum of its own, so that it can still tell what a damaged entry was.
 
@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use crate::checkpoint::Section;
 
 const MAGIC: &[u8; 8] = b"FLOODMRK";
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 /// The same in every version, so that a flipped bit never passes for a newer format.
 const HEAD_BYTES: usize = 40;
 const CHECKSUM_BYTES: usize = 8;
@@ -22,6 +22,8 @@ pub(super) enum Kind {
     Claim = 1,
     CheckpointWithoutOutput = 2,
     CheckpointWithOutput = 3,
+    /// Not an entry, but one worker's part of a checkpoint.
+    Sections = 4,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,7 +43,7 @@ pub(super) enum Unreadable {
     Version(u32),
 }
 
-pub(super) fn encode(head: Head, sections: &[Section]) -> PutPayload {
+pub(super) fn encode<'a>(head: Head, sections: impl IntoIterator<Item = &'a Section>) -> PutPayload {
     let mut start = MAGIC.to_vec();
     start.put_u32_le(VERSION);
     start.put_u32_le(head.kind as u32);
@@ -56,7 +58,7 @@ pub(super) fn encode(head: Head, sections: &[Section]) -> PutPayload {
         payload.extend_from_slice(bytes);
     };
     append(&start);
-    for field in sections.iter().flat_map(|section| [section.name.as_bytes(), &section.bytes]) {
+    for field in sections.into_iter().flat_map(|section| [section.name.as_bytes(), &section.bytes]) {
         append(&(field.len() as u64).to_le_bytes());
         append(field);
     }
@@ -78,11 +80,11 @@ fn decode_head(bytes: &[u8]) -> Result<Head, Unreadable> {
     let fields = verified(head).and_then(|head| head.strip_prefix(MAGIC));
     let mut fields = fields.ok_or(damaged("it does not start like a checkpoint"))?;
     let version = fields.get_u32_le();
-    if version != VERSION {
+    if version != VERSION && version != crate::migration::FORMAT_1 {
         return Err(Unreadable::Version(version));
     }
     let number = fields.get_u32_le();
-    let kinds = [Kind::Claim, Kind::CheckpointWithoutOutput, Kind::CheckpointWithOutput];
+    let kinds = [Kind::Claim, Kind::CheckpointWithoutOutput, Kind::CheckpointWithOutput, Kind::Sections];
     let kind = kinds.into_iter().find(|kind| *kind as u32 == number).ok_or(damaged("its kind is unknown"))?;
     Ok(Head { kind, job_id: fields.get_u64_le(), checkpoint_id: fields.get_u64_le() })
 }
@@ -153,8 +155,8 @@ mod tests {
         content[HEAD_BYTES..HEAD_BYTES + 8].fill(0xFF);
         assert!(is_damaged(with_checksum(&content)));
 
-        content[MAGIC.len()] = 2;
+        content[MAGIC.len()] = 3;
         let newer = with_checksum(&content[..HEAD_BYTES - CHECKSUM_BYTES]);
-        assert_eq!(decode(&newer), Err(Unreadable::Version(2)));
+        assert_eq!(decode(&newer), Err(Unreadable::Version(3)));
     }
 }

@@ -1,5 +1,6 @@
 //! Where checkpoints are kept: a folder or an S3 prefix, behind blocking calls.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path as FilePath, PathBuf};
 use std::sync::Arc;
@@ -12,6 +13,8 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 
 use super::retry::{Fault, Retrier};
 use crate::checkpoint::StoreClient;
+
+pub(super) type Listing = BTreeMap<String, u64>;
 
 pub(super) struct Location {
     /// As the user wrote it.
@@ -41,11 +44,11 @@ impl Location {
         Ok(Self { name, objects, prefix: Path::default(), folder: Some(folder), executor, retrier })
     }
 
-    /// The names of the objects directly in the location.
-    pub(super) fn list(&self) -> Result<Vec<String>> {
+    /// The name and size of each object directly in the location.
+    pub(super) fn list(&self) -> Result<Listing> {
         let listing = self.request(async || self.objects.list_with_delimiter(Some(&self.prefix)).await);
         let objects = listing.map_err(|cause| self.failure("list", "", cause))?.objects;
-        Ok(objects.iter().filter_map(|object| object.location.filename().map(str::to_owned)).collect())
+        Ok(objects.iter().filter_map(|object| Some((object.location.filename()?.to_owned(), object.size))).collect())
     }
 
     /// `None` if there is no such object.
@@ -82,7 +85,7 @@ impl Location {
                 return Ok(is_same(&stored, content));
             }
             if (exists || is_not_found(&cause))
-                && self.list().is_ok_and(|names| names.iter().any(|name| is_rival(name)))
+                && self.list().is_ok_and(|names| names.keys().any(|name| is_rival(name)))
             {
                 return Ok(false);
             }
@@ -96,6 +99,27 @@ impl Location {
         };
         let outcome = self.retrier.run(attempt, fault_in);
         outcome.map_err(|(Unsettled::Conflict(error) | Unsettled::Failure(error))| error)
+    }
+
+    /// Writes an object durably, under a name that no other writer uses.
+    pub(super) fn write(&self, object: &str, content: &PutPayload) -> Result<()> {
+        let path = self.path(object);
+        let written = self.request(async || self.objects.put(&path, content.clone()).await);
+        written.map(drop).map_err(|cause| self.failure("write", object, cause))
+    }
+
+    /// The same for the content of a local file that never changes. A folder on the same disk shares its bytes.
+    pub(super) fn copy_in(&self, object: &str, file: &FilePath) -> Result<()> {
+        let failed = |cause| io_error(format_args!("cannot write {}", self.describe(object)), cause);
+        let Some(folder) = &self.folder else {
+            return self.write(object, &std::fs::read(file).map_err(failed)?.into());
+        };
+        let copy = folder.join(object);
+        std::fs::hard_link(file, &copy)
+            .or_else(|_| std::fs::copy(file, &copy).map(drop))
+            .and_then(|()| std::fs::File::options().write(true).open(&copy)?.sync_all())
+            .and_then(|()| sync_folder(folder))
+            .map_err(failed)
     }
 
     /// Whether the server takes a second write of an object that exists with this content.

@@ -5,7 +5,8 @@ use object_store::PutPayload;
 
 use super::ACCEPT_REPEATS;
 use super::format::{self, Head, Kind, Unreadable};
-use super::location::Location;
+use super::files;
+use super::location::{Listing, Location};
 use crate::checkpoint::Checkpoint;
 
 const SUFFIX: &str = ".checkpoint";
@@ -60,30 +61,29 @@ pub(super) fn number(name: &str) -> Option<u64> {
     name.strip_suffix(SUFFIX)?.parse().ok().filter(|number| self::name(*number) == name)
 }
 
-impl Log {
-    /// The numbers of all entries, ascending. Other files are left alone.
-    pub(super) fn numbers(&self) -> Result<Vec<u64>> {
-        let mut numbers: Vec<_> = self.0.list()?.iter().filter_map(|name| number(name)).collect();
-        numbers.sort_unstable();
-        Ok(numbers)
-    }
+/// The numbers of all entries, ascending. Other files are left alone.
+pub(super) fn numbers(listing: &Listing) -> Vec<u64> {
+    let mut numbers: Vec<_> = listing.keys().filter_map(|name| number(name)).collect();
+    numbers.sort_unstable();
+    numbers
+}
 
-    /// Adds the entry `number`, and returns the numbers of those before it. `None` if another run has written
-    /// that entry or a later one.
-    pub(super) fn append(&self, number: u64, entry: &PutPayload) -> Result<Option<Vec<u64>>> {
+impl Log {
+    /// Adds the entry `number`, and returns what is at the location then. `None` if another run has written that entry
+    /// or a later one.
+    pub(super) fn append(&self, number: u64, entry: &PutPayload) -> Result<Option<Listing>> {
         let is_rival = |other: &str| self::number(other).is_some_and(|other| other >= number);
         if !self.0.create(&name(number), entry, is_rival)? {
             return Ok(None);
         }
         // Creating alone proves nothing: the other run may have removed its entry of this number by now.
-        let mut numbers = self.numbers()?;
-        numbers.retain(|other| *other != number);
-        Ok(numbers.last().is_none_or(|last| *last < number).then_some(numbers))
+        let listing = self.0.list()?;
+        Ok(numbers(&listing).last().is_none_or(|last| *last <= number).then_some(listing))
     }
 
     /// Fails if the server lets the newest entry, which is `entry`, be written again.
     pub(super) fn check_conditional_writes(&self, number: u64, entry: &PutPayload) -> Result<()> {
-        if self.0.overwrites(&name(number), entry)? && self.numbers()?.last() == Some(&number) {
+        if self.0.overwrites(&name(number), entry)? && numbers(&self.0.list()?).last() == Some(&number) {
             bail!(
                 Unsupported,
                 "the server of {} ignores conditional writes (If-None-Match), so two runs could both commit",
@@ -95,7 +95,7 @@ impl Log {
 
     /// `None` if another run removed an entry meanwhile.
     pub(super) fn tail(&self, accepts_repeats: bool) -> Result<Option<Tail>> {
-        let numbers = self.numbers()?;
+        let numbers = numbers(&self.0.list()?);
         let mut tail = Tail { last_number: numbers.last().copied().unwrap_or(0), ..Tail::default() };
         let mut passed = Passed::default();
         for &number in numbers.iter().rev() {
@@ -111,19 +111,28 @@ impl Log {
                 }
                 Err(Unreadable::Version(version)) => bail!(
                     Checkpoint,
-                    "{path} is in version {version} of the checkpoint format, and this floodmark reads version {}: \
+                    "{path} is in version {version} of the checkpoint format, and this floodmark reads up to version {}: \
                      run the job with a newer floodmark",
                     format::VERSION
                 ),
             };
             passed.follow(head);
             tail.job_id = tail.job_id.or(head.map(|head| head.job_id));
-            if let Some((head, sections)) = head.filter(|head| head.kind != Kind::Claim).zip(sections) {
-                let commits_output = head.kind == Kind::CheckpointWithOutput;
-                tail.checkpoint =
-                    Some((number, Checkpoint { id: head.checkpoint_id, commits_output, sections }));
+            let Some((head, sections)) = head.filter(|head| head.kind != Kind::Claim).zip(sections) else {
+                continue;
+            };
+            let commits_output = head.kind == Kind::CheckpointWithOutput;
+            let mut checkpoint = Checkpoint { id: head.checkpoint_id, commits_output, sections, files: Vec::new() };
+            let Some(problem) = files::take_up(&self.0, &mut checkpoint)? else {
+                tail.checkpoint = Some((number, checkpoint));
                 break;
+            };
+            // A run removes an entry before its files.
+            if !self.0.list()?.contains_key(&name(number)) {
+                return Ok(None);
             }
+            passed.problems.push(problem);
+            passed.may_repeat_output |= commits_output;
         }
         if tail.checkpoint.is_none() {
             passed.expect(Some(0));

@@ -6,8 +6,11 @@
 //!
 //! A write whose answer is lost is made again, and may then find its number taken by itself. No two runs write
 //! the same bytes, so the content tells whose the entry is.
+//!
+//! An entry is small. The state is in the [`files`] that it names, most of which the entry before it names too.
 
 mod crash;
+mod files;
 mod format;
 mod location;
 mod log;
@@ -18,18 +21,20 @@ mod tests;
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 pub use crash::crash_point;
 use floodmark_base::options::Options;
 use floodmark_base::{Error, Result, bail, error};
 use format::{Head, Kind};
-use location::Location;
+use location::{Listing, Location};
 pub use location::{create_folder, sync_folder};
 use log::{Log, Tail};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
-use crate::checkpoint::{Checkpoint, CheckpointStore, Claim, Section, StoreClient, random_id};
+use crate::checkpoint::{Checkpoint, CheckpointStore, Claim, Section, StoreClient, StoredFile, random_id};
+use crate::disk::attempt_of;
 
 /// The key of the checkpoint location.
 pub const LOCATION: &str = "execution.checkpointing.dir";
@@ -41,6 +46,8 @@ const ACCEPT_REPEATS: &str = "floodmark.checkpointing.accept-repeated-output";
 const DEFAULT_RETAINED: usize = 2;
 /// How often to read the log again when a running job has just added to it.
 const CLAIM_ATTEMPTS: usize = 10;
+/// Each upload to S3 has its file in memory.
+const MOST_UPLOADS: usize = 3;
 
 /// A [`CheckpointStore`] that outlasts the process.
 pub struct DurableStore {
@@ -52,13 +59,16 @@ pub struct DurableStore {
     log: OnceLock<Log>,
     client: OnceLock<Arc<dyn StoreClient>>,
     claim: Mutex<Option<Claimed>>,
+    /// How many uploads are under way, and what tells of the end of one.
+    uploads: (Mutex<usize>, Condvar),
 }
 
 struct Claimed {
     job_id: u64,
+    attempt: u64,
     last_number: u64,
-    /// The entries of the checkpoints to keep, oldest first.
-    retained_numbers: VecDeque<u64>,
+    /// The entries of the checkpoints to keep, oldest first, each with its files.
+    retained: VecDeque<(u64, Vec<StoredFile>)>,
     /// Whether the last clean-up failed, which the user has been told.
     is_clean_up_failing: bool,
 }
@@ -75,6 +85,7 @@ impl DurableStore {
             log: OnceLock::new(),
             client: OnceLock::new(),
             claim: Mutex::new(None),
+            uploads: Default::default(),
         })
     }
 
@@ -122,21 +133,26 @@ impl DurableStore {
         }
         log.check_conditional_writes(number, &entry)?;
         crash_point("store-claimed");
-        log.0.remove_unfinished(|name| log::number(name).is_some_and(|unfinished| unfinished <= number));
-        let retained_numbers = restored_number.into_iter().collect();
+        let is_abandoned = |name: &str| log::number(name).or(attempt_of(name)).is_some_and(|other| other <= number);
+        log.0.remove_unfinished(is_abandoned);
+        let retained = restored_number.zip(latest.as_ref().map(|latest| latest.files.clone())).into_iter().collect();
         *self.claim.lock() =
-            Some(Claimed { job_id, last_number: number, retained_numbers, is_clean_up_failing: false });
+            Some(Claimed { job_id, attempt: number, last_number: number, retained, is_clean_up_failing: false });
         Ok(Some(Claim { job_id: format!("{job_id:016x}"), attempt: number, latest, notice: tail.notice }))
     }
 
-    /// Removes those of `numbers` that are not retained. What stays only takes up space until the next try.
-    fn clean_up(&self, log: &Log, claim: &mut Claimed, numbers: &[u64]) {
-        let Some(surplus) = claim.retained_numbers.len().checked_sub(self.retained) else { return };
-        claim.retained_numbers.drain(..surplus);
+    /// Removes the entries and files that are not retained. What stays only takes up space until the next try.
+    fn clean_up(&self, log: &Log, claim: &mut Claimed, listing: &Listing) {
+        let Some(surplus) = claim.retained.len().checked_sub(self.retained) else { return };
+        claim.retained.drain(..surplus);
         // The newest go first, so that one which can never be removed does not keep all later ones.
-        let mut old = numbers.iter().rev().filter(|number| **number < claim.retained_numbers[0]);
+        let mut old = log::numbers(listing).into_iter().rev().filter(|number| *number < claim.retained[0].0);
+        let referenced = claim.retained.iter().flat_map(|(_, files)| files);
+        let mut unreferenced = files::unreferenced(listing, claim.attempt, referenced);
         let removed = old
-            .try_for_each(|number| log.0.remove(&log::name(*number)).map(|()| crash_point("removing-old")));
+            .try_for_each(|number| log.0.remove(&log::name(number)).map(|()| crash_point("removing-old")))
+            .and_then(|()| unreferenced.try_for_each(|name| log.0.remove(name).map(|()| crash_point("removing-files"))));
+        drop((old, unreferenced));
         let was_failing = std::mem::replace(&mut claim.is_clean_up_failing, removed.is_err());
         if let Err(error) = removed
             && !was_failing
@@ -165,6 +181,46 @@ impl CheckpointStore for DurableStore {
         attempts.find_map(Result::transpose).unwrap_or_else(|| Err(self.in_use()))
     }
 
+    fn check_claim(&self, job_id: &str, attempt: u64) -> Result<()> {
+        let entry = self.log()?.0.read(&log::name(attempt))?;
+        let head = entry.and_then(|bytes| format::decode(&bytes).ok()).map(|(head, _)| head);
+        if head.is_none_or(|head| format!("{:016x}", head.job_id) != job_id) {
+            bail!(
+                Invalid,
+                "{} is not the checkpoint location of node 0. Each node stores its own state, so give all of them one \
+                 location: in S3, or a folder that they share",
+                self.location
+            );
+        }
+        Ok(())
+    }
+
+    fn upload(&self, name: &str, path: &Path) -> Result<()> {
+        let (log, (uploads, has_ended)) = (self.log()?, &self.uploads);
+        let mut count = uploads.lock();
+        has_ended.wait_while(&mut count, |count| *count >= MOST_UPLOADS);
+        *count += 1;
+        let uploaded = parking_lot::MutexGuard::unlocked(&mut count, || log.0.copy_in(name, path));
+        *count -= 1;
+        has_ended.notify_one();
+        uploaded
+    }
+
+    fn upload_sections(&self, name: String, sections: Vec<Section>) -> Result<StoredFile> {
+        let content = format::encode(Head { kind: Kind::Sections, job_id: 0, checkpoint_id: 0 }, &sections);
+        drop(sections);
+        self.log()?.0.write(&name, &content)?;
+        Ok(StoredFile { name, size_bytes: content.content_length() as u64 })
+    }
+
+    fn download(&self, name: &str) -> Result<Option<bytes::Bytes>> {
+        self.log()?.0.read(name)
+    }
+
+    fn describe(&self, name: &str) -> String {
+        self.log().map_or_else(|_| name.to_owned(), |log| log.0.describe(name))
+    }
+
     fn publish(&self, checkpoint: &Checkpoint) -> Result<()> {
         let (log, mut claim) = (self.log()?, self.claim.lock());
         let Some(claim) = claim.as_mut() else { bail!(Internal, "a checkpoint came before the claim") };
@@ -177,10 +233,11 @@ impl CheckpointStore for DurableStore {
         let number = claim.last_number.saturating_add(1);
 
         crash_point("before-publish");
-        let appended = log.append(number, &format::encode(head, &checkpoint.sections));
+        let files = files::section(&checkpoint.files)?;
+        let appended = log.append(number, &format::encode(head, checkpoint.sections.iter().chain([&files])));
         let failed =
             format!("checkpoint {} failed, and a rerun will resume from the last good one", checkpoint.id);
-        let Some(earlier_numbers) = appended.map_err(|error| error.at(failed))? else {
+        let Some(listing) = appended.map_err(|error| error.at(failed))? else {
             bail!(
                 Checkpoint,
                 "another run has taken over the checkpoints in {}, so this one stops without committing",
@@ -190,8 +247,8 @@ impl CheckpointStore for DurableStore {
         crash_point("after-publish");
 
         claim.last_number = number;
-        claim.retained_numbers.push_back(number);
-        self.clean_up(log, claim, &earlier_numbers);
+        claim.retained.push_back((number, checkpoint.files.clone()));
+        self.clean_up(log, claim, &listing);
         Ok(())
     }
 }

@@ -11,6 +11,7 @@ fn checkpoint(id: u64, commits_output: bool) -> Checkpoint {
         id,
         commits_output,
         sections: vec![Section { name: "state".into(), bytes: vec![id as u8; 100] }],
+        files: Vec::new(),
     }
 }
 

@@ -31,7 +31,7 @@ const TABLES: [Family<Verdicts>; 10] = [
 ];
 
 /// To users a node is a machine, and every step of a job is an operator, as in Flink.
-const OPERATORS: [Family<NodeReport>; 6] = [
+const OPERATORS: [Family<NodeReport>; 7] = [
     ("operator_rows_out_total", "Rows that an operator has emitted.", |node| {
         Some(node.activity.rows_out as f64)
     }),
@@ -41,8 +41,11 @@ const OPERATORS: [Family<NodeReport>; 6] = [
     ("operator_busy_seconds_total", "Time that workers have spent in an operator.", |node| {
         Some(node.activity.busy.as_secs_f64())
     }),
-    ("operator_state_bytes", "The size of an operator's state.", |node| {
-        of_operator(node, node.activity.state_bytes)
+    ("operator_state_bytes", "The memory that an operator's state takes.", |node| {
+        of_holder(node, node.activity.state_bytes)
+    }),
+    ("operator_state_disk_bytes", "The size of an operator's state files.", |node| {
+        of_holder(node, node.activity.state_disk_bytes)
     }),
     ("operator_pending_results", "Windows and timers that have yet to fire.", |node| {
         of_operator(node, node.activity.pending.as_ref().map_or(0, |pending| pending.results))
@@ -69,7 +72,7 @@ const PARTITIONS: [Family<PartitionReport>; 4] = [
     }),
 ];
 
-const JOB: [Family<Latest>; 7] = [
+const JOB: [Family<Latest>; 9] = [
     ("running", "1 until the job has ended.", |job| Some(f64::from(!job.report.has_ended))),
     ("waiting", "1 while results wait on a watermark that stands still.", |job| {
         Some(f64::from(job.wait.is_some()))
@@ -81,6 +84,10 @@ const JOB: [Family<Latest>; 7] = [
         Some(job.report.checkpoints.last()?.id as f64)
     }),
     ("checkpoint_size_bytes", "Its size.", |job| Some(job.report.checkpoints.last()?.size_bytes as f64)),
+    ("checkpoint_written_bytes", "How much of it was new.", |job| Some(job.report.checkpoints.last()?.written_bytes as f64)),
+    ("checkpoint_pause_seconds", "The longest that a worker stood still for it.", |job| {
+        Some(job.report.checkpoints.last()?.longest_pause.as_secs_f64())
+    }),
     ("checkpoint_duration_seconds", "How long it took.", |job| {
         Some(job.report.checkpoints.last()?.duration.as_secs_f64())
     }),
@@ -155,6 +162,11 @@ fn labels(pairs: &[(&str, &str)]) -> String {
 
 fn of_operator(node: &NodeReport, value: u64) -> Option<f64> {
     (node.role == NodeRole::Operator).then_some(value as f64)
+}
+
+/// A lookup join is no operator, but holds a table.
+fn of_holder(node: &NodeReport, value: u64) -> Option<f64> {
+    (node.role == NodeRole::Operator || node.activity.state_bytes > 0).then_some(value as f64)
 }
 
 fn seconds(time: EpochMillis) -> Option<f64> {

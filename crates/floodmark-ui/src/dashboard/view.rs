@@ -33,6 +33,7 @@ pub(super) fn state(title: &str, job: &Shown, chosen: Option<&str>) -> Value {
             "age": ShowDuration((report.now - checkpoint.completed_at) / 1000 * 1000).to_string(),
             "took": ShowDuration(checkpoint.duration.as_millis() as i64).to_string(),
             "bytes": checkpoint.size_bytes,
+            "written_bytes": checkpoint.written_bytes,
         })
     });
     json!({
@@ -112,6 +113,7 @@ fn node(report: &Report, node: &NodeReport) -> Value {
         "is_backpressured": activity.partitions.iter().any(|partition| held_back(&partition)),
         "watermark": activity.watermark.filter(|_| node.role == NodeRole::Operator).map(show),
         "state_bytes": activity.state_bytes,
+        "state_disk_bytes": activity.state_disk_bytes,
         "held_rows": activity.held_rows,
         "late": activity.counts.late,
         "pending": pending,

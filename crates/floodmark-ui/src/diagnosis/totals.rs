@@ -117,6 +117,20 @@ pub struct OperatorTotals {
     pub emitted: u64,
     /// Roughly how many windows or timers have yet to fire.
     pub pending_results: u64,
+    /// Its state in memory, and in files.
+    pub state_bytes: u64,
+    pub state_disk_bytes: u64,
+}
+
+/// One of the run's latest checkpoints.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct CheckpointTotals {
+    pub id: u64,
+    pub size_bytes: u64,
+    pub written_bytes: u64,
+    pub duration_ms: u64,
+    pub pause_ms: u64,
 }
 
 /// The totals of a run.
@@ -137,6 +151,7 @@ pub struct Totals {
     /// The checkpoint that the run went on from.
     pub restored_checkpoint: Option<u64>,
     pub last_checkpoint: Option<u64>,
+    pub checkpoints: Vec<CheckpointTotals>,
 }
 
 impl Totals {
@@ -148,6 +163,13 @@ impl Totals {
             totals.network_bytes += report.network_bytes;
             totals.restored_checkpoint = report.restored_checkpoint;
             totals.last_checkpoint = report.checkpoints.last().map(|checkpoint| checkpoint.id);
+            totals.checkpoints.extend(report.checkpoints.iter().map(|checkpoint| CheckpointTotals {
+                id: checkpoint.id,
+                size_bytes: checkpoint.size_bytes,
+                written_bytes: checkpoint.written_bytes,
+                duration_ms: checkpoint.duration.as_millis() as u64,
+                pause_ms: checkpoint.longest_pause.as_millis() as u64,
+            }));
             report.nodes.iter().enumerate().for_each(|(index, node)| totals.add(report, index, node));
         }
         totals
@@ -179,6 +201,8 @@ impl Totals {
                     verdicts,
                     emitted: activity.rows_out,
                     pending_results: activity.pending.as_ref().map_or(0, |pending| pending.results),
+                    state_bytes: activity.state_bytes,
+                    state_disk_bytes: activity.state_disk_bytes,
                 });
             }
             NodeRole::Sink => {

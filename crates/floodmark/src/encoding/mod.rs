@@ -4,6 +4,7 @@ mod key;
 mod reader;
 #[cfg(test)]
 mod tests;
+mod weight;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use std::fmt;
 pub(crate) use key::encode_key;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub(crate) use weight::{collection_bytes, heap_bytes};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -149,23 +151,26 @@ impl serde::de::Error for Problem {
 }
 
 /// Implements serde's seven traits for compound values on `&mut $serializer`, from its methods `field` and
-/// `close`.
+/// `close`. If a third is named, that says whether an element is to be serialized at all.
 macro_rules! serialize_compounds {
-    ($serializer:ident) => {
-        serialize_compounds!(@impl $serializer, SerializeSeq, [serialize_element]);
+    ($serializer:ident $(, $is_wanted:ident)?) => {
+        serialize_compounds!(@impl $serializer, SerializeSeq, [serialize_element $(if $is_wanted)?]);
         serialize_compounds!(@impl $serializer, SerializeTuple, [serialize_element]);
         serialize_compounds!(@impl $serializer, SerializeTupleStruct, [serialize_field]);
         serialize_compounds!(@impl $serializer, SerializeTupleVariant, [serialize_field]);
-        serialize_compounds!(@impl $serializer, SerializeMap, [serialize_key serialize_value]);
+        serialize_compounds!(@impl $serializer, SerializeMap, [serialize_key $(if $is_wanted)?, serialize_value $(if $is_wanted)?]);
         serialize_compounds!(@impl $serializer, SerializeStruct, [] serialize_field);
         serialize_compounds!(@impl $serializer, SerializeStructVariant, [] serialize_field);
     };
-    (@impl $serializer:ident, $compound:ident, [$($unnamed:ident)*] $($named:ident)?) => {
+    (@impl $serializer:ident, $compound:ident, [$($unnamed:ident $(if $is_wanted:ident)?),*] $($named:ident)?) => {
         impl serde::ser::$compound for &mut $serializer<'_> {
             type Ok = ();
             type Error = Problem;
 
             $(fn $unnamed<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Problem> {
+                $(if !self.$is_wanted() {
+                    return Ok(());
+                })?
                 value.serialize(&mut **self)
             })*
 

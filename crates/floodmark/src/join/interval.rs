@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use crate::advice::LatenessCheck;
 use crate::data::{function_error, required_timestamp};
+use crate::encoding::collection_bytes;
 use crate::keyed::{KeyState, KeyedLogic, Scope, SortedMap, Timer};
 use crate::plan::{Writes, located};
 use crate::stream::Pace;
@@ -168,8 +169,13 @@ impl<L: Data, R: Data> KeyState for Buffers<L, R> {
     }
 
     fn held_bytes(&self) -> usize {
-        self.left.size_bytes(|_| 0) + self.right.size_bytes(|_| 0)
+        self.left.size_bytes(records_bytes) + self.right.size_bytes(records_bytes)
     }
+}
+
+fn records_bytes<T: Data>(records: &SmallVec<[T; 1]>) -> usize {
+    let own_bytes = if records.spilled() { records.capacity() * size_of::<T>() } else { 0 };
+    own_bytes + collection_bytes(records.len(), records.iter())
 }
 
 /// The records from `from` to `to`, with their timestamps.

@@ -1,7 +1,7 @@
 //! The one keyed operator. Windows, process functions and joins are each a [`KeyedLogic`] inside it.
 
-mod lookahead;
 mod operator;
+mod size;
 mod sorted_map;
 mod table;
 mod timers;
@@ -16,6 +16,7 @@ pub(crate) use sorted_map::SortedMap;
 pub(crate) use timers::{Timer, Timers};
 
 use crate::data::to_json;
+use crate::encoding::heap_bytes;
 use crate::{Collector, Data, Key, OutputTag, Result};
 
 /// What an operator does for one key. Each worker has a clone.
@@ -41,7 +42,7 @@ pub(crate) trait KeyedLogic: Clone + Send + Sync + 'static {
     fn on_timer(&mut self, timer: Timer<Self::Tag>, scope: &mut Scope<'_, Self>) -> Result<()>;
 
     /// Takes in what a fold in front of the operator has made of many records. It comes as a second input.
-    fn on_partials(&self, _partials: AnyBatch, _keys: &mut Keys<'_, Self>) -> Result<()> {
+    fn on_partials(&self, _partials: AnyBatch, _keys: Keys<'_, Self>) -> Result<()> {
         bail!(Internal, "an operator without a fold got partial results")
     }
 
@@ -55,7 +56,7 @@ pub(crate) trait KeyedLogic: Clone + Send + Sync + 'static {
 pub(crate) trait KeyState: Default + Serialize + DeserializeOwned + 'static {
     fn is_empty(&self) -> bool;
 
-    /// Roughly the memory that it holds outside itself. It must be quick however much that is.
+    /// Roughly the memory that it holds outside itself. It looks at only a few of many values.
     fn held_bytes(&self) -> usize;
 
     /// Reads what the next record is likely to need, to bring it into the processor's cache.
@@ -68,7 +69,7 @@ impl<T: Data> KeyState for Option<T> {
     }
 
     fn held_bytes(&self) -> usize {
-        0
+        heap_bytes(self)
     }
 }
 

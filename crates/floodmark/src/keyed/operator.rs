@@ -1,14 +1,14 @@
-//! Hands each record and timer to its key's logic, and keeps the keys through checkpoints.
+//! Hands each record and timer to its key's logic, and moves keys to and from disk.
 
-use floodmark_base::{bail, error};
+use floodmark_base::bail;
 use floodmark_runtime::monitor::Pending;
-use floodmark_runtime::{Event, Input, Operator, Output};
-use floodmark_state::{KEY_GROUPS, KeyGroup, StateWriter, key_group};
+use floodmark_runtime::{Event, Input, Operator, Output, PassOn};
+use floodmark_state::keyed::LOOKAHEAD;
+use floodmark_state::{HotState, StateBackend, StateKey, StateWriter, Unsaved, Values, key_group};
 use floodmark_time::window::TimeDomain;
 use floodmark_time::{EpochMillis, MAX_WATERMARK};
 
-use super::lookahead::Lookahead;
-use super::table::{Entry, KeyTable, Keyed, Slot};
+use super::table::{KeyTable, Keyed, Slot};
 use super::{KeyedLogic, Scope, Timers, Times};
 use crate::collector::SideOutput;
 use crate::data::Stamped;
@@ -21,71 +21,82 @@ const BATCH_ROWS: usize = 8192;
 
 pub(crate) struct KeyedOperator<L: KeyedLogic> {
     logic: L,
-    lookahead: Lookahead<L>,
+    key_selector: KeySelector<L::Key, L::Input>,
     table: KeyTable<L>,
     out: Collector<L::Output>,
     /// Just after the last processing-time timer, so that no record joins a window in the millisecond it
     /// closed.
     min_processing_time: EpochMillis,
-    has_read_back_state: bool,
-    due_slots: Vec<Slot>,
+    /// How many more keys are read back as they are saved.
+    unchecked_keys: usize,
 }
 
 /// All keys of an operator, outside the turn of any record.
 pub(crate) struct Keys<'a, L: KeyedLogic> {
-    table: &'a mut KeyTable<L>,
-    bytes: Vec<u8>,
+    operator: &'a mut KeyedOperator<L>,
+    state: &'a mut StateBackend,
 }
 
 impl<L: KeyedLogic> Keys<'_, L> {
-    pub(crate) fn change(
-        &mut self,
-        key: L::Key,
-        change: impl FnOnce(&mut L::State, &mut Timers<L::Tag>),
+    /// Calls `change` with each item, and with the state of its key.
+    pub(crate) fn change<T>(
+        self,
+        items: Vec<(L::Key, T)>,
+        mut change: impl FnMut(T, &mut L::State, &mut Timers<L::Tag>),
     ) -> Result<()> {
-        self.bytes.clear();
-        encode_key(&key, &mut self.bytes)?;
-        let slot = self.table.find_or_insert(self.table.hashed(&self.bytes), key);
-        if let Some(Entry { keyed, .. }) = self.table.get_mut(slot) {
-            change(&mut keyed.state, &mut keyed.timers);
+        let slots = self.operator.find_slots(&items, |(key, _), out| encode_key(key, out), self.state)?;
+        for ((key, item), &slot) in items.into_iter().zip(&slots) {
+            let Keyed { state, timers, .. } = self.operator.table.open(slot, || key);
+            change(item, state, timers);
+            self.operator.table.settle(slot);
         }
-        self.table.settle(slot);
+        self.operator.table.tidy(&slots);
         Ok(())
     }
 }
 
 impl<L: KeyedLogic> KeyedOperator<L> {
     pub(crate) fn new(logic: L, key_selector: KeySelector<L::Key, L::Input>, sides: &[SideOutput]) -> Self {
+        const CHECKED_KEYS: usize = 64;
         Self {
             logic,
-            lookahead: Lookahead::new(key_selector),
+            key_selector,
             table: KeyTable::default(),
             out: Collector::new(sides),
             min_processing_time: EpochMillis::MIN,
-            has_read_back_state: false,
-            due_slots: Vec::new(),
+            unchecked_keys: CHECKED_KEYS,
         }
     }
 
-    #[inline]
-    fn on_row(
+    /// The slot of each item's key, whose state it brings into memory.
+    fn find_slots<T>(
         &mut self,
-        row: usize,
-        rows: &mut std::vec::IntoIter<Stamped<L::Input>>,
-        times: Times,
-        output: &mut Output,
-    ) -> Result<()> {
-        let next_key = self.lookahead.next_key(rows.as_slice(), &self.table)?;
-        let (Some((key, key_bytes)), Some(Stamped(record, timestamp))) = (next_key, rows.next()) else {
-            bail!(Internal, "row {row} is not in its batch");
-        };
-        let slot = self.table.find_or_insert(key_bytes, key);
-        if let Some(Entry { keyed: Keyed { key, state, timers }, .. }) = self.table.get_mut(slot) {
-            let (out, reporter) = (&mut self.out, &mut output.reporter);
-            out.set_timestamp(timestamp);
-            let mut scope = Scope { key, state, timers, times, out, reporter, row: Some((0, row)) };
-            self.logic.on_record(record, timestamp, &mut scope)?;
+        items: &[T],
+        encode_key_of: impl Fn(&T, &mut Vec<u8>) -> Result<()>,
+        state: &mut StateBackend,
+    ) -> Result<Vec<Slot>> {
+        let (mut bytes, mut bounds) = (Vec::with_capacity(16 * items.len()), Vec::with_capacity(items.len() + 1));
+        bounds.push(0);
+        for item in items {
+            encode_key_of(item, &mut bytes)?;
+            bounds.push(bytes.len());
         }
+        let keys = bounds.windows(2).map(|bounds| &bytes[bounds[0]..bounds[1]]);
+        state.fetch(keys.clone().map(StateKey::new), self)?;
+        Ok(self.table.slots(keys))
+    }
+
+    #[inline]
+    fn on_row(&mut self, row: usize, slots: &[Slot], record: Stamped<L::Input>, times: Times, output: &mut Output) -> Result<()> {
+        // With thousands of keys, a record would wait for memory twice: for its entry, and for what that points to.
+        slots.get(row + LOOKAHEAD).inspect(|&&soon| self.table.prefetch(soon));
+        slots.get(row + LOOKAHEAD / 2).inspect(|&&soon| self.table.prefetch_state(soon));
+        let (slot, Stamped(record, timestamp)) = (slots[row], record);
+        let Keyed { key, state, timers } = self.table.open(slot, || (self.key_selector)(&record));
+        let (out, reporter) = (&mut self.out, &mut output.reporter);
+        out.set_timestamp(timestamp);
+        let mut scope = Scope { key, state, timers, times, out, reporter, row: Some((0, row)) };
+        self.logic.on_record(record, timestamp, &mut scope)?;
         self.out.claim_new_rows(|port| output.caused_by_row(port, 0, row));
         self.table.settle(slot);
         Ok(())
@@ -99,9 +110,10 @@ impl<L: KeyedLogic> KeyedOperator<L> {
         limit: EpochMillis,
         times: Times,
         output: &mut Output,
+        pass_on: PassOn<'_>,
     ) -> Result<()> {
         while let Some(time) = self.table.next_due(domain).filter(|&time| time <= limit) {
-            self.fire_at(domain, time, times, output)?;
+            self.fire_at(domain, time, times, output, pass_on)?;
         }
         Ok(())
     }
@@ -112,41 +124,46 @@ impl<L: KeyedLogic> KeyedOperator<L> {
         time: EpochMillis,
         times: Times,
         output: &mut Output,
+        pass_on: PassOn<'_>,
     ) -> Result<()> {
-        self.table.dequeue(domain, time, &mut self.due_slots);
-        for slot in self.due_slots.drain(..) {
-            let Some(Entry { bytes, keyed: Keyed { key, state, timers }, .. }) = self.table.get_mut(slot)
-            else {
-                continue;
-            };
+        let slots = self.table.dequeue(domain, time);
+        if domain == TimeDomain::ProcessingTime && !slots.is_empty() {
+            self.min_processing_time = self.min_processing_time.max(time.saturating_add(1));
+        }
+        for slot in slots {
+            let Some(Keyed { key, state, timers }) = self.table.get_mut(slot) else { continue };
             while let Some(timer) = timers.pop_due(domain, time) {
                 let (out, reporter) = (&mut self.out, &mut output.reporter);
                 self.logic
                     .on_timer(timer, &mut Scope { key, state, timers, times, out, reporter, row: None })?;
             }
             self.out.claim_new_rows(|port| match domain {
-                TimeDomain::EventTime => output.caused_by_timer(port, times.watermark, time, bytes),
+                TimeDomain::EventTime => output.caused_by_timer(port, times.watermark, time, self.table.bytes(slot)),
                 TimeDomain::ProcessingTime => output.caused_by_clock(port),
             });
             self.table.settle(slot);
             if self.out.buffered() >= BATCH_ROWS {
                 self.out.pass_on(output);
+                pass_on(output)?;
             }
-        }
-        if domain == TimeDomain::ProcessingTime {
-            self.min_processing_time = self.min_processing_time.max(time.saturating_add(1));
         }
         Ok(())
     }
 }
 
 impl<L: KeyedLogic> Operator for KeyedOperator<L> {
-    fn process(&mut self, mut input: Input<'_>, output: &mut Output) -> Result<()> {
-        let mut rows = input.take::<Vec<Stamped<L::Input>>>(0)?.unwrap_or_default().into_iter();
+    fn process(&mut self, input: Input<'_>, output: &mut Output) -> Result<()> {
+        self.process_in_parts(input, output, &mut |_| Ok(()))
+    }
+
+    fn process_in_parts(&mut self, mut input: Input<'_>, output: &mut Output, pass_on: PassOn<'_>) -> Result<()> {
         // Their windows are still open when their turn comes, so they can all go first.
         if let Some(partials) = input.batches.get_mut(1).and_then(Option::take) {
-            self.logic.on_partials(partials, &mut Keys { table: &mut self.table, bytes: Vec::new() })?;
+            self.logic.clone().on_partials(partials, Keys { operator: self, state: input.state })?;
         }
+        let (rows, key_selector) = (input.take::<Vec<Stamped<L::Input>>>(0)?.unwrap_or_default(), self.key_selector.clone());
+        let slots = self.find_slots(&rows, |Stamped(record, _), out| encode_key(&key_selector(record), out), input.state)?;
+        let mut rows = rows.into_iter();
         let processing_time = input.now.max(self.min_processing_time);
         let at = |watermark| Times { watermark, previous_watermark: watermark, processing_time };
         let mut times = at(input.watermark);
@@ -154,12 +171,12 @@ impl<L: KeyedLogic> Operator for KeyedOperator<L> {
             match *event {
                 Event::Rows { input: 1.., .. } => {}
                 Event::Rows { rows: ref range, .. } => {
-                    for row in range.clone() {
-                        self.on_row(row, &mut rows, times, output)?;
+                    for (row, record) in range.clone().zip(&mut rows) {
+                        self.on_row(row, &slots, record, times, output)?;
                     }
                 }
                 Event::Watermark(watermark) => {
-                    self.fire_until(TimeDomain::EventTime, watermark, Times { watermark, ..times }, output)?;
+                    self.fire_until(TimeDomain::EventTime, watermark, Times { watermark, ..times }, output, pass_on)?;
                     times = at(watermark);
                 }
             }
@@ -170,9 +187,10 @@ impl<L: KeyedLogic> Operator for KeyedOperator<L> {
             if drains { EpochMillis::MAX } else { input.now },
             times,
             output,
+            pass_on,
         )?;
         self.out.pass_on(output);
-        self.table.tidy();
+        self.table.tidy(&slots);
         Ok(())
     }
 
@@ -180,54 +198,65 @@ impl<L: KeyedLogic> Operator for KeyedOperator<L> {
         self.table.next_due(TimeDomain::ProcessingTime)
     }
 
-    fn snapshot(&mut self, state: &mut StateWriter) -> Result<()> {
-        let mut groups: Vec<Vec<&Keyed<L>>> = vec![Vec::new(); KEY_GROUPS];
-        for entry in self.table.entries() {
-            groups[usize::from(key_group(&entry.bytes))].push(&entry.keyed);
-        }
-        for (group, keys) in (0..=KeyGroup::MAX).zip(groups).filter(|(_, keys)| !keys.is_empty()) {
-            let bytes = state.group(group);
-            encode(&keys, bytes)?;
+    fn time_domain(&self) -> Option<TimeDomain> {
+        Some(TimeDomain::EventTime)
+    }
+
+    fn pending(&self) -> Option<Pending> {
+        let (timer, keys) = self.table.waiting()?;
+        Some(Pending { needs_watermark: timer.time, window: L::window_of(timer.tag), results: keys as u64 })
+    }
+}
+
+/// A value is a list of keys, each with its state and timers.
+impl<L: KeyedLogic> HotState for KeyedOperator<L> {
+    fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
+        self.table.save(writer, |keyed, out| {
+            encode(std::slice::from_ref(keyed), out)?;
             // Better to learn now than after a crash that a `deserialize_with` has no `serialize_with`.
-            if !std::mem::replace(&mut self.has_read_back_state, true)
-                && decode::<Vec<Keyed<L>>>(bytes).is_err()
-            {
+            if self.unchecked_keys > 0 && decode::<Vec<Keyed<L>>>(out).is_err() {
                 bail!(
                     Invalid,
                     "its state could not be restored, because the key or record type does not deserialize what \
                      it serializes; give each `deserialize_with` a matching `serialize_with`"
                 );
             }
-        }
-        Ok(())
+            self.unchecked_keys = self.unchecked_keys.saturating_sub(1 + out.len() / 4096);
+            Ok(())
+        })
     }
 
-    fn restore(&mut self, group: KeyGroup, state: &[u8]) -> Result<()> {
-        let mut bytes = Vec::new();
-        for mut keyed in decode::<Vec<Keyed<L>>>(state)? {
-            bytes.clear();
-            encode_key(&keyed.key, &mut bytes)?;
-            let key_bytes = self.table.hashed(&bytes);
-            if key_group(&bytes) != group || self.table.find(key_bytes).is_some() {
-                return Err(error!(
-                    IncompatibleState,
-                    "the type of its key has changed; change it back, or give the operator a new uid to start \
-                     it without its state"
-                ));
+    fn load(&mut self, values: &Values) -> Result<()> {
+        let (mut bytes, mut slots) = (Vec::new(), Vec::new());
+        for (group, value) in values.iter() {
+            for keyed in decode::<Vec<Keyed<L>>>(value)? {
+                bytes.clear();
+                encode_key(&keyed.key, &mut bytes)?;
+                let is_in_group = key_group(&bytes) == group;
+                let Some(slot) = is_in_group.then(|| self.table.load(&bytes, keyed, values.origin)).flatten() else {
+                    bail!(
+                        IncompatibleState,
+                        "the type of its key has changed; change it back, or give the operator a new uid to start \
+                         it without its state"
+                    );
+                };
+                slots.push(slot);
             }
-            keyed.timers.mark_changed();
-            let slot = self.table.insert(key_bytes, keyed);
-            self.table.settle(slot);
         }
+        self.table.weigh(&slots);
         Ok(())
     }
 
-    fn state_bytes(&self) -> usize {
-        self.table.size_bytes()
+    fn unsaved(&self) -> Unsaved {
+        self.table.unsaved()
     }
 
-    fn pending(&self) -> Option<Pending> {
-        let (timer, keys) = self.table.waiting()?;
-        Some(Pending { needs_watermark: timer.time, window: L::window_of(timer.tag), results: keys as u64 })
+    fn clear(&mut self) -> Result<()> {
+        self.table.clear();
+        Ok(())
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.table.size_bytes()
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use floodmark_state::keyed::tree_bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 const MAX_FEW: usize = 32;
@@ -27,14 +28,24 @@ impl<K: Ord + Copy, V> SortedMap<K, V> {
         self.first_key().is_none()
     }
 
-    /// Roughly the memory that it takes, judged by its length and its first value.
+    /// Roughly the memory that it takes, judged by its length and by its first and last values.
     pub(crate) fn size_bytes(&self, held_bytes: impl Fn(&V) -> usize) -> usize {
-        let (len, first) = match self {
-            Self::Few(entries) => (entries.len(), entries.first().map(|entry| &entry.1)),
-            Self::Many(entries) => (entries.len(), entries.values().next()),
+        const SAMPLED: usize = 4;
+        let (len, own_bytes, sample): (_, _, smallvec::SmallVec<[_; 2 * SAMPLED]>) = match self {
+            Self::Few(entries) => {
+                let values = entries.iter().step_by(entries.len().div_ceil(2 * SAMPLED).max(1));
+                (entries.len(), entries.capacity() * size_of::<(K, V)>(), values.map(|entry| &entry.1).collect())
+            }
+            Self::Many(entries) => {
+                let values = entries.values().take(SAMPLED).chain(entries.values().rev().take(SAMPLED));
+                (entries.len(), tree_bytes::<(K, V)>(entries.len()), values.collect())
+            }
         };
+        let mut sizes: smallvec::SmallVec<[_; 2 * SAMPLED]> = sample.into_iter().map(held_bytes).collect();
+        sizes.sort_unstable();
         // One large value among many must not count for all of them.
-        len * size_of::<(K, V)>() + len.min(2) * first.map_or(0, held_bytes)
+        let median = sizes.get(sizes.len() / 2).copied().unwrap_or(0);
+        own_bytes + sizes.iter().sum::<usize>() + len.saturating_sub(sizes.len()) * median
     }
 
     #[inline]

@@ -47,11 +47,6 @@ impl<Tag: Ord + Copy> Timers<Tag> {
     }
 
     #[inline]
-    pub(super) fn has_changed(&self) -> bool {
-        self.has_changed
-    }
-
-    #[inline]
     pub(super) fn take_has_changed(&mut self) -> bool {
         std::mem::take(&mut self.has_changed)
     }

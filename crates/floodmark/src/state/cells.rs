@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::{Contents, Erased, StateTtlConfig};
 use crate::Result;
+use crate::encoding::heap_bytes;
 use crate::keyed::Timers;
 use crate::process::Purpose;
 use crate::time::TimeDomain;
@@ -176,6 +177,11 @@ impl Cells {
     }
 
     pub(crate) fn size_bytes(&self) -> usize {
-        self.0.iter().map(|cell| size_of::<Cell>() + cell.contents.size_bytes()).sum()
+        let size_bytes = |cell: &Cell| {
+            let name_bytes = if let Cow::Owned(name) = &cell.name { heap_bytes(name) } else { 0 };
+            name_bytes + cell.contents.size_bytes() + cell.sweeps.as_ref().map_or(0, |_| size_of::<Sweeps>())
+        };
+        let own_bytes = if self.0.spilled() { size_of_val(&*self.0) } else { 0 };
+        own_bytes + self.0.iter().map(size_bytes).sum::<usize>()
     }
 }

@@ -8,14 +8,14 @@ use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use crate::Result;
-use crate::encoding::{decode, encode};
+use crate::encoding::{decode, encode, heap_bytes};
 
 /// What an [`Erased`] can hold.
 pub(crate) trait Contents: Default + Serialize + DeserializeOwned + Send + 'static {
     fn is_empty(&self) -> bool;
 
     fn size_bytes(&self) -> usize {
-        size_of::<Self>()
+        size_of::<Self>() + heap_bytes(self)
     }
 
     fn remove_expired(&mut self, _now: EpochMillis) {}

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::RangeBounds;
 
+use floodmark_state::keyed::tree_bytes;
 use floodmark_time::EpochMillis;
 use serde::{Deserialize, Serialize};
 
 use super::Contents;
 use super::cells::{Expiring, Lease};
 use crate::Data;
+use crate::encoding::collection_bytes;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Value<T> {
@@ -98,7 +100,7 @@ impl<T: Data> Contents for List<T> {
     }
 
     fn size_bytes(&self) -> usize {
-        size_of_val(self.list.as_slice())
+        size_of::<Self>() + self.list.capacity() * size_of::<Expiring<T>>() + collection_bytes(self.list.len(), self.list.iter())
     }
 
     fn remove_expired(&mut self, now: EpochMillis) {
@@ -187,7 +189,10 @@ impl<K: Data + Ord, V: Data> Contents for Map<K, V> {
     }
 
     fn size_bytes(&self) -> usize {
-        self.map.len() * size_of::<(K, Expiring<V>)>()
+        size_of::<Self>()
+            + tree_bytes::<(K, Expiring<V>)>(self.map.len())
+            + collection_bytes(self.map.len(), self.map.keys())
+            + collection_bytes(self.map.len(), self.map.values())
     }
 
     fn remove_expired(&mut self, now: EpochMillis) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use floodmark_base::AnyBatch;
 use floodmark_runtime::{Clock, Event, Input, Lineage, Operator, Output, TransformOutput};
-use floodmark_state::{KeyGroup, StateWriter};
+use floodmark_state::HotState;
 use floodmark_time::EpochMillis;
 
 use crate::data::{Stamped, function_error, required_timestamp};
@@ -144,16 +144,6 @@ impl<T: Data> Operator for Gather<T> {
         output.emit(0, input.take::<Vec<Stamped<T>>>(0)?.unwrap_or_default());
         Ok(())
     }
-
-    fn snapshot(&mut self, _: &mut StateWriter) -> Result<()> {
-        Ok(())
-    }
-
-    fn restore(&mut self, _: KeyGroup, _: &[u8]) -> Result<()> {
-        Ok(())
-    }
-
-    fn state_bytes(&self) -> usize {
-        0
-    }
 }
+
+impl<T> HotState for Gather<T> {}

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use floodmark_base::{AnyBatch, bail};
 use floodmark_runtime::source::Mark;
 use floodmark_runtime::{
-    BatchWatermarks, Clock, Context, Event, Input, Operator, Output, TransformOutput, WatermarkGenerator,
+    BatchWatermarks, Clock, Context, Event, Output, StatefulOperator, TransformOutput, WatermarkGenerator, Work,
 };
-use floodmark_state::{KeyGroup, StateWriter};
+use floodmark_state::checkpoint::{CheckpointStore, MemoryStore};
+use floodmark_state::{StateResources, Storage};
 use floodmark_time::duration::millis;
 use floodmark_time::{EpochMillis, MAX_WATERMARK, MIN_WATERMARK};
 
@@ -19,12 +20,10 @@ use crate::{Data, Result};
 /// The first nodes of the plan stand for the inputs.
 pub(super) const INPUTS: usize = 2;
 
-type Sections = Vec<(KeyGroup, Vec<u8>)>;
-
 enum Instance {
     Input,
     Step(Box<dyn Step>),
-    Operator(Box<dyn Operator>),
+    Operator(Box<StatefulOperator>),
     /// With the time of its next periodic call, if it has any.
     Generator(Box<dyn WatermarkGenerator>, Option<(EpochMillis, i64)>),
 }
@@ -55,7 +54,9 @@ impl Circuit {
     }
 
     pub(super) fn new(nodes: Vec<Node>, output: &[Outlet], clock: Arc<dyn Clock>) -> Result<Self> {
-        let context = Context::detached(clock);
+        let mut context = Context::detached(clock);
+        let store: Arc<dyn CheckpointStore> = Arc::new(MemoryStore::default());
+        context.state = StateResources { storage: Arc::new(Storage::new(None, Some(store), 0)), ..context.state };
         let mut parts = Vec::new();
         for (index, node) in nodes.into_iter().enumerate() {
             let instance = if index < INPUTS { Instance::Input } else { instantiate(&node, &context)? };
@@ -118,9 +119,9 @@ impl Circuit {
     /// Replaces each node with a new one that has its state.
     pub(super) fn snapshot_and_restore(&mut self) -> Result<()> {
         for Part { node, instance, .. } in &mut self.parts[INPUTS..] {
-            let sections = instance.snapshot().map_err(|error| error.at(&node.name))?;
+            let section = instance.snapshot().map_err(|error| error.at(&node.name))?;
             *instance = instantiate(node, &self.context)?;
-            instance.restore(&sections).map_err(|error| error.at(&node.name))?;
+            instance.restore(&section, self.context.clock.now()).map_err(|error| error.at(&node.name))?;
         }
         Ok(())
     }
@@ -192,9 +193,8 @@ impl Circuit {
         };
         let ports = 1 + node.side_outputs.len();
         let mut output = Output::detached(ports);
-        let input =
-            Input { batches: vec![batch], events, watermark: *watermark, now: self.context.clock.now() };
-        operator.process(input, &mut output).map_err(|error| error.at(&node.name))?;
+        let work = Work { batches: vec![batch], events, watermark: *watermark, now: self.context.clock.now() };
+        operator.process(work, &mut output, &mut |_| Ok(())).map_err(|error| error.at(&node.name))?;
         self.late_records += output.reporter.counts().late;
         for port in 0..ports {
             for batch in output.take_emitted(port) {
@@ -208,7 +208,7 @@ impl Circuit {
 fn instantiate(node: &Node, context: &Context) -> Result<Instance> {
     Ok(match &node.kind {
         Kind::Step { factory, .. } => Instance::Step(factory(context, &node.side_outputs)),
-        Kind::Operator { factory, .. } => Instance::Operator(factory(context, &node.side_outputs)),
+        Kind::Operator { factory, .. } => Instance::Operator(Box::new(StatefulOperator::new(factory(context, &node.side_outputs), true, context))),
         Kind::Watermarks { factory, settings, .. } => {
             let schedule = |interval_ms: i64| (context.clock.now().saturating_add(interval_ms), interval_ms);
             Instance::Generator(factory(context, &[]), settings.periodic.map(millis).map(schedule))
@@ -218,23 +218,23 @@ fn instantiate(node: &Node, context: &Context) -> Result<Instance> {
 }
 
 impl Instance {
-    fn snapshot(&mut self) -> Result<Sections> {
-        Ok(match self {
+    fn snapshot(&mut self) -> Result<Vec<u8>> {
+        match self {
             Self::Operator(operator) => {
-                let mut state = StateWriter::default();
-                operator.snapshot(&mut state)?;
-                state.into_groups().collect()
+                let snapshot = operator.snapshot()?;
+                snapshot.files.iter().try_for_each(|file| file.upload().map(drop))?;
+                Ok(snapshot.section)
             }
-            Self::Generator(generator, _) => vec![(0, generator.snapshot()?)],
-            Self::Input | Self::Step(_) => Vec::new(),
-        })
+            Self::Generator(generator, _) => generator.snapshot(),
+            Self::Input | Self::Step(_) => Ok(Vec::new()),
+        }
     }
 
-    fn restore(&mut self, sections: &Sections) -> Result<()> {
-        sections.iter().try_for_each(|(group, bytes)| match self {
-            Self::Operator(operator) => operator.restore(*group, bytes),
-            Self::Generator(generator, _) => generator.restore(bytes),
+    fn restore(&mut self, section: &[u8], now: EpochMillis) -> Result<()> {
+        match self {
+            Self::Operator(operator) => operator.restore(&[section], now),
+            Self::Generator(generator, _) => generator.restore(section),
             Self::Input | Self::Step(_) => Ok(()),
-        })
+        }
     }
 }

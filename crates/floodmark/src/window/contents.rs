@@ -8,6 +8,7 @@ use floodmark_time::evictor::window_records;
 use serde::{Deserialize, Serialize};
 
 use super::{AggregateFunction, Evictor, TimeWindow};
+use crate::encoding::{collection_bytes, heap_bytes};
 use crate::{Data, Result, Timestamp};
 
 /// Keeps the contents of windows. `None` is a window without records, which does not fire.
@@ -30,8 +31,8 @@ pub(super) trait Keeper<T: Clone>: Send + Sync + 'static {
     }
 
     /// Roughly the memory that the contents hold outside themselves.
-    fn held_bytes(_: &Self::Contents) -> usize {
-        0
+    fn held_bytes(contents: &Self::Contents) -> usize {
+        heap_bytes(contents)
     }
 }
 
@@ -117,6 +118,8 @@ impl<T: Data> Keeper<T> for Buffering<T> {
     }
 
     fn held_bytes(buffer: &Buffer<T>) -> usize {
-        size_of_val(buffer.records.as_slice()) + size_of_val(buffer.timestamps.as_slice())
+        buffer.records.capacity() * size_of::<T>()
+            + buffer.timestamps.capacity() * size_of::<Timestamp>()
+            + collection_bytes(buffer.records.len(), buffer.records.iter())
     }
 }

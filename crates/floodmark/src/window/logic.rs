@@ -141,12 +141,11 @@ impl<K: Key, T: Data, H: Keeper<T>, O: Data> KeyedLogic for WindowLogic<K, T, H,
         Ok(())
     }
 
-    fn on_partials(&self, partials: AnyBatch, keys: &mut Keys<'_, Self>) -> Result<()> {
+    fn on_partials(&self, partials: AnyBatch, keys: Keys<'_, Self>) -> Result<()> {
         let rules = &*self.rules;
-        for Stamped((key, span, partial), _) in
-            partials.downcast::<Vec<Stamped<Partial<K, H::Contents>>>>()?
-        {
-            keys.change(key, |state, timers| {
+        let partials = partials.downcast::<Vec<Stamped<Partial<K, H::Contents>>>>()?;
+        let by_key = partials.into_iter().map(|Stamped((key, span, partial), _)| (key, (span, partial)));
+        keys.change(by_key.collect(), |(span, partial), state, timers| {
                 let pane = state.windows.get_or_insert_with(span, || {
                     rules
                         .closing
@@ -158,9 +157,7 @@ impl<K: Key, T: Data, H: Keeper<T>, O: Data> KeyedLogic for WindowLogic<K, T, H,
                     Some(so_far) => rules.keeper.merge(so_far, partial),
                     None => partial,
                 });
-            })?;
-        }
-        Ok(())
+        })
     }
 
     fn window_of(span: Span) -> Option<(EpochMillis, EpochMillis)> {

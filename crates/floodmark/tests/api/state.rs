@@ -64,7 +64,7 @@ fn a_key_that_keeps_writing_holds_only_its_recent_entries() {
         test.state_bytes()
     });
     let sizes: Vec<_> = sizes.collect();
-    assert_eq!(sizes[..50].iter().max(), sizes[350..].iter().max());
+    assert!(sizes[..50].iter().max() >= sizes[350..].iter().max(), "{sizes:?}");
 }
 
 /// Sets a timer of each kind 5 ms ahead, and reports what each finds in a state that lives for 6.

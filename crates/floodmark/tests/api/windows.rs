@@ -221,7 +221,8 @@ fn a_sum_equals_the_same_reduction_whatever_is_late() {
         };
         let partitions: Vec<_> = (0..3).map(&mut partition).collect();
         let env = environment(1 + seed as usize % 3)
-            .with_option("floodmark.batch-size", ["1", "200", "1mb"][random.usize(..3)]);
+            .with_option("floodmark.batch-size", ["1", "200", "1mb"][random.usize(..3)])
+            .with_option("floodmark.state.max-memory", ["1", "1gb"][random.usize(..2)]);
         let strategy = WatermarkStrategy::for_bounded_out_of_orderness(ms(delay));
         let keyed = env
             .from_partitions(partitions)

@@ -10,13 +10,15 @@ use std::path::{Path, PathBuf};
 
 use crate::support::{Finished, Running, floodmark, repository};
 
-/// The result must not depend on the number of workers, on how the input is cut into batches, or on whether operators
-/// take their rows out of turn.
-const VARIANTS: [&str; 4] = [
+/// The result must not depend on the number of workers, on how the input is cut into batches, on whether operators
+/// take their rows out of turn, or on how much of their state is in memory.
+const VARIANTS: [&str; 6] = [
     "--workers 1",
     "--workers 2 --set floodmark.batch-size=1",
     "--workers 3 --set floodmark.batch-size=40 --set floodmark.assume-live=true",
     "--workers 3 --set floodmark.batch-size=7",
+    "--workers 1 --set floodmark.batch-size=1 --set floodmark.state.max-memory=1",
+    "--workers 2 --set floodmark.batch-size=200 --set floodmark.state.max-memory=1 --set floodmark.assume-live=true",
 ];
 
 macro_rules! groups {

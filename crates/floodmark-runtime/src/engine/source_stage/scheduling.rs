@@ -2,7 +2,7 @@
 
 use std::ops::Bound;
 
-use floodmark_base::{Result, usable_memory_bytes};
+use floodmark_base::Result;
 
 use super::SourceStage;
 use crate::engine::backpressure::Downstream;
@@ -66,7 +66,7 @@ impl SourceStage<'_> {
         if !(is_held_by_quiet && self.stage.reaches_sink_at_once) {
             return shared.settings.read_ahead_bytes;
         }
-        let state_bytes = shared.settings.max_state_bytes.unwrap_or_else(|| usable_memory_bytes() / 3);
+        let state_bytes = shared.settings.state_budget_bytes();
         let readers = shared.local_workers.len() * shared.topology.sources().count();
         shared.settings.read_ahead_bytes.max(state_bytes / QUIET_SHARE / readers)
     }

@@ -36,7 +36,7 @@ pub(super) fn open(url: &str) -> Result<(Box<dyn ObjectStore>, Path)> {
         builder = builder.with_allow_http(true);
     }
     if std::env::var_os("AWS_TIMEOUT").is_none() {
-        // A checkpoint is one request, and a large one outlasts the default of 30 s.
+        // A file is one request, and over a slow line a large one outlasts the default of 30 s.
         builder = builder.with_config(Key::Client(ClientConfigKey::Timeout), "10m");
     }
     let client = builder.build().map_err(|cause| error!(Invalid, "cannot use {url}: {cause}"))?;

@@ -16,14 +16,15 @@ function box(node, id, pace) {
     title: `${node.name}\n${flow} · ${share}`,
   };
   const name = html("strong", {}, node.name);
-  if (node.role === "transform" || node.role === "watermarks")
+  if ((node.role === "transform" && node.state_bytes === 0) || node.role === "watermarks")
     return html("div", attributes, name, html("label", {}, gauge));
 
   const isOperator = node.role === "operator";
   const facts = [
     flow,
     node.watermark && `watermark ${node.watermark}`,
-    isOperator && `state ${bytes(node.state_bytes)}`,
+    (isOperator || node.state_bytes > 0) && `state ${bytes(node.state_bytes)} in memory`,
+    node.state_disk_bytes > 0 && `${bytes(node.state_disk_bytes)} on disk`,
     node.held_rows > 0 && `${count(node.held_rows)} wait for slower partitions`,
   ];
   return html(

@@ -116,9 +116,15 @@ function drawLists() {
       "Nothing waits for the watermark.",
     ),
   );
-  const checkpoints = state.checkpoints.map((each) => [each.id, each.age, each.took, bytes(each.bytes)]);
+  const checkpoints = state.checkpoints.map((each) => [
+    each.id,
+    each.age,
+    each.took,
+    bytes(each.bytes),
+    bytes(each.written_bytes),
+  ]);
   const noCheckpoints = `None. To keep them, ${state.words.checkpoints}.`;
-  put("checkpoints", table(["number", "age", "took", "size"], 1, checkpoints, noCheckpoints));
+  put("checkpoints", table(["number", "age", "took", "size", "new"], 1, checkpoints, noCheckpoints));
   const isCounted = (/** @type {string} */ key) => Object.values(state.tables).some((of) => key in of);
   const verdicts = Object.entries(VERDICTS).filter(([key]) => isCounted(key));
   const tables = Object.entries(state.tables).map(([name, totals]) => [

@@ -21,7 +21,7 @@ export interface State {
   partitions: Partition[];
   partition_count: number;
   plot: Plot | null;
-  checkpoints: { id: number; age: string; took: string; bytes: number }[];
+  checkpoints: { id: number; age: string; took: string; bytes: number; written_bytes: number }[];
   dropped: { reason: string; from: string; watermark: string; record: string }[];
 }
 
@@ -35,6 +35,7 @@ export interface JobNode {
   is_backpressured: boolean;
   watermark: string | null;
   state_bytes: number;
+  state_disk_bytes: number;
   held_rows: number;
   late: number;
   pending: { window: string | null; needs: string; results: number } | null;
