@@ -58,7 +58,11 @@ spec:
             limits: { memory: 2Gi }
           volumeMounts:
             - { name: job, mountPath: /job }
+            # State that does not fit in memory. It need not outlast the pod.
+            - { name: state, mountPath: /var/tmp }
       volumes:
+        - name: state
+          emptyDir: {}
         - name: job
           configMap:
             name: floodmark

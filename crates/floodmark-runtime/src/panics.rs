@@ -15,6 +15,11 @@ pub(crate) fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 fn catch_panic<T>(kind: ErrorKind, work: impl FnOnce() -> Result<T>) -> Result<T> {
     // The job ends on a panic, so nothing relies on the state that it left behind.
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        // That is how an error gets out of a user's function that has no way to return it.
+        let panic = match panic.downcast::<Error>() {
+            Ok(error) => return Err(*error),
+            Err(panic) => panic,
+        };
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
         Err(Error::new(kind, format!("panicked: {text}")))

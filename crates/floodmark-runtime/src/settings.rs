@@ -7,9 +7,9 @@ use std::time::Duration;
 use floodmark_base::options::Options;
 use floodmark_base::{Result, bail};
 use floodmark_state::budget::{MAX_STATE_MEMORY, default_budget_bytes};
-use floodmark_state::{KEY_GROUPS, STATE_FOLDER};
 use floodmark_state::checkpoint::CheckpointStore;
 use floodmark_state::store::DurableStore;
+use floodmark_state::{KEY_GROUPS, STATE_FOLDER};
 
 use crate::monitor::Observer;
 use crate::sink::UnclaimedOutputRecovery;
@@ -146,7 +146,11 @@ impl Settings {
         if !(1..=KEY_GROUPS).contains(&self.workers) {
             bail!(Invalid, "a job takes from 1 to {KEY_GROUPS} workers, not {}", self.workers);
         }
-        if self.state_folder.as_ref().is_some_and(|folder| folder.as_os_str().is_empty() || folder.to_string_lossy().contains("://")) {
+        if self
+            .state_folder
+            .as_ref()
+            .is_some_and(|folder| folder.as_os_str().is_empty() || folder.to_string_lossy().contains("://"))
+        {
             bail!(Invalid, "'{STATE_FOLDER}' must be the path of a local folder");
         }
         if !(1..=1 << 30).contains(&self.batch_bytes) {

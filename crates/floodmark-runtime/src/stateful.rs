@@ -77,7 +77,8 @@ impl StatefulOperator {
             output.is_in_order = false;
             pass_on(output)
         };
-        let steps: Vec<_> = work.events.iter().filter(|event| matches!(event, Event::Watermark(_))).cloned().collect();
+        let steps: Vec<_> =
+            work.events.iter().filter(|event| matches!(event, Event::Watermark(_))).cloned().collect();
         let Work { watermark, now, .. } = work;
         let again = || Work { batches: Vec::new(), events: &steps, watermark, now };
         self.call(work, output, pass_on)?;
@@ -105,7 +106,12 @@ impl StatefulOperator {
         Ok(())
     }
 
-    fn finish_put_off_work(&mut self, idle: Work<'_>, output: &mut Output, pass_on: PassOn<'_>) -> Result<()> {
+    fn finish_put_off_work(
+        &mut self,
+        idle: Work<'_>,
+        output: &mut Output,
+        pass_on: PassOn<'_>,
+    ) -> Result<()> {
         if self.operator.before_spill() { self.call(idle, output, pass_on) } else { Ok(()) }
     }
 
@@ -115,7 +121,10 @@ impl StatefulOperator {
             return Some(EpochMillis::MIN);
         }
         // A processing-time timer fires once its millisecond is over.
-        let timer = self.state.next_timer().filter(|_| self.operator.time_domain() == Some(TimeDomain::ProcessingTime));
+        let timer = self
+            .state
+            .next_timer()
+            .filter(|_| self.operator.time_domain() == Some(TimeDomain::ProcessingTime));
         let on_disk = [self.state.next_due().processing_time(), timer.map(|time| time.saturating_add(1))];
         on_disk.into_iter().flatten().chain(self.operator.next_processing_timer()).min()
     }
@@ -148,6 +157,7 @@ impl StatefulOperator {
 
     /// Takes its keys from the sections of a checkpoint of format 1.
     pub(crate) fn migrate(&mut self, sections: &[&[u8]], now: EpochMillis) -> Result<()> {
-        migration::restore(sections, now, &mut self.state, self.operator.as_mut())
+        self.state.set_time(now);
+        migration::restore(sections, &mut self.state, self.operator.as_mut())
     }
 }

@@ -21,7 +21,7 @@ const LEAST_FILTER_BYTES: usize = 48 << 20;
 
 /// The budget if none is set. The rest is for tables that double, and for rows on their way.
 pub fn default_budget_bytes() -> usize {
-    std::env::var("FM_BUDGET").ok().and_then(|v| v.parse().ok()).unwrap_or(usable_memory_bytes() / 3)
+    usable_memory_bytes() / 3
 }
 
 /// Shared by all operators and workers of a process.
@@ -73,11 +73,16 @@ impl Budget {
         (self.limit_bytes / 4).max(LEAST_FILTER_BYTES) / self.sharers()
     }
 
+    /// On its way to disk and back, a key is in memory several times over.
+    pub(crate) fn check_spilling_key(&self, bytes: usize) -> Result<()> {
+        if bytes > self.limit_bytes / 3 + ALLOWANCE_BYTES / 2 { Err(self.exceeded()) } else { Ok(()) }
+    }
+
     pub(crate) fn exceeded(&self) -> Error {
         error!(
             Limit,
-            "its state spills a key at a time, and the keys that it needs at once are past the limit of {} for state \
-             in memory; raise '{MAX_STATE_MEMORY}', or bound what one key holds",
+            "its state spills a key at a time, and the keys that it needs at once are too large for the limit of {} for \
+             state in memory; raise '{MAX_STATE_MEMORY}', or bound what one key holds",
             show_size(self.limit_bytes)
         )
     }
@@ -123,7 +128,9 @@ impl Account {
         change(&budget.index_bytes, |usage| usage.index_bytes);
         change(&budget.holders, |usage| usize::from(usage.total_bytes() > 0));
         change(&budget.spillers, |usage| usize::from(usage.spillable_bytes > 0));
-        if usage.needed_bytes > old.needed_bytes && budget.needed_bytes.load(Relaxed) > budget.most_needed_bytes() {
+        if usage.needed_bytes > old.needed_bytes
+            && budget.needed_bytes.load(Relaxed) > budget.most_needed_bytes()
+        {
             return Err(budget.exceeded());
         }
         Ok(())

@@ -121,7 +121,8 @@ impl CheckpointStore for MemoryStore {
     }
 
     fn upload(&self, name: &str, path: &Path) -> Result<()> {
-        let bytes = std::fs::read(path).map_err(|cause| io_error(format_args!("cannot read {name}"), cause))?;
+        let bytes =
+            std::fs::read(path).map_err(|cause| io_error(format_args!("cannot read {name}"), cause))?;
         self.files.lock().insert(name.to_owned(), bytes.into());
         Ok(())
     }
@@ -141,7 +142,9 @@ impl CheckpointStore for MemoryStore {
         let (mut latest, mut sections) = (checkpoint.clone(), self.sections.lock());
         self.files.lock().retain(|name, _| is_named(name));
         sections.retain(|name, _| is_named(name));
-        latest.sections.extend(checkpoint.files.iter().filter_map(|file| sections.get(&file.name)).flatten().cloned());
+        latest
+            .sections
+            .extend(checkpoint.files.iter().filter_map(|file| sections.get(&file.name)).flatten().cloned());
         self.claim.lock().latest = Some(latest);
         Ok(())
     }

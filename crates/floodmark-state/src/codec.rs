@@ -40,6 +40,18 @@ impl Flavor for Appender<'_> {
     }
 }
 
+/// For `serialize_with`: the same bytes as without, but copied in one piece.
+#[inline]
+pub fn as_bytes<S: serde::Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
+}
+
+/// Appends what [`write`] would for these bytes, in one piece.
+#[inline]
+pub fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) -> Result<()> {
+    write(&bytes.len(), out).map(|()| out.extend_from_slice(bytes))
+}
+
 /// Reads a value off the front of `bytes`.
 #[inline]
 pub fn read<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {

@@ -60,7 +60,8 @@ impl Due {
     /// At a watermark, or at a time on the clock, whichever comes first.
     #[inline]
     pub fn at(event: Option<EpochMillis>, processing: Option<EpochMillis>) -> Self {
-        let [event, processing] = [event, processing].map(|time| time.map_or(NEVER, |time| time.min(NEVER - 1)));
+        let [event, processing] =
+            [event, processing].map(|time| time.map_or(NEVER, |time| time.min(NEVER - 1)));
         Self { event, processing }
     }
 
@@ -156,7 +157,8 @@ impl<'a> Entry<'a> {
         } else {
             let (key_len, rest) = rest.split_first_chunk()?;
             let (value_len, rest) = rest.split_first_chunk()?;
-            let [key_len, value_len] = [key_len, value_len].map(|len| usize::try_from(u64::from_le_bytes(*len)));
+            let [key_len, value_len] =
+                [key_len, value_len].map(|len| usize::try_from(u64::from_le_bytes(*len)));
             (key_len.ok()?, value_len.ok()?, rest)
         };
         let mut times = [None; 3];
@@ -224,7 +226,8 @@ mod tests {
         for (len, kind) in [(0, Kind::Delete), (255, Kind::Put), (256, Kind::Append), (70_000, Kind::Put)] {
             for time in [None, Some(i64::MIN), Some(i64::MAX)] {
                 let (value, due) = (vec![7; len], Due::at(time, time.map(|_| 5)));
-                let entry = Entry { order: u64::MAX, key: b"key", kind, value: &value, due, expires_at: time };
+                let entry =
+                    Entry { order: u64::MAX, key: b"key", kind, value: &value, due, expires_at: time };
                 let mut bytes = Vec::new();
                 entry.write(&mut bytes);
                 assert_eq!(Entry::read(&bytes), Some((entry, &[][..])));

@@ -9,6 +9,9 @@ use floodmark_time::EpochMillis;
 use crate::KeyGroup;
 use crate::disk::Buffer;
 use crate::entry::{Due, Entry, Kind, StateKey, time_order};
+use crate::paged::{Pager, Pages};
+
+const LARGE_VALUE_BYTES: usize = 1 << 20;
 
 /// An operator's state in memory. The defaults are those of an operator that has none.
 pub trait HotState {
@@ -93,11 +96,13 @@ pub struct Values {
     pub origin: Origin,
     /// The processing time.
     pub now: EpochMillis,
+    /// What any paged map among them must be [attached](crate::paged::PagedMap::attach) to.
+    pub pages: Pages,
 }
 
 impl Values {
-    pub fn new(origin: Origin, now: EpochMillis) -> Self {
-        Self { bytes: Vec::new(), ends: Vec::new(), origin, now }
+    pub(crate) fn new(origin: Origin, now: EpochMillis, pages: &Pages) -> Self {
+        Self { bytes: Vec::new(), ends: Vec::new(), origin, now, pages: pages.clone() }
     }
 
     #[inline]
@@ -114,7 +119,9 @@ impl Values {
     /// Each with the group of its key.
     pub fn iter(&self) -> impl Iterator<Item = (KeyGroup, &[u8])> {
         let mut start = 0;
-        self.ends.iter().map(move |&(end, group)| (group, &self.bytes[std::mem::replace(&mut start, end)..end]))
+        self.ends
+            .iter()
+            .map(move |&(end, group)| (group, &self.bytes[std::mem::replace(&mut start, end)..end]))
     }
 
     /// Hands them over, if there are any, and leaves it empty.
@@ -136,6 +143,7 @@ pub struct StateWriter {
     pub(crate) limit_bytes: usize,
     /// Timers up to this time have fired.
     pub(crate) fired_through: EpochMillis,
+    pub(crate) pager: Option<Pager>,
     scratch: Vec<u8>,
 }
 
@@ -149,6 +157,11 @@ impl StateWriter {
     #[inline]
     pub(crate) fn size_bytes(&self) -> usize {
         self.keys.size_bytes() + self.timers.size_bytes()
+    }
+
+    /// Set if the state is about to leave memory.
+    pub fn pager(&self) -> Option<Pager> {
+        self.pager.clone()
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -165,7 +178,18 @@ impl StateWriter {
     ) -> Result<()> {
         self.scratch.clear();
         let due = write(&mut self.scratch)?;
+        if self.scratch.len() > LARGE_VALUE_BYTES {
+            return self.put_large(key, replaces, due);
+        }
         self.keys.add(&entry(key, Kind::Put, &self.scratch, due), replaces);
+        Ok(())
+    }
+
+    #[cold]
+    fn put_large(&mut self, key: StateKey<'_>, replaces: bool, due: Due) -> Result<()> {
+        let value = std::mem::take(&mut self.scratch);
+        self.pager.iter().try_for_each(|pager| pager.pages.lock().budget.check_spilling_key(value.len()))?;
+        self.keys.add(&entry(key, Kind::Put, &value, due), replaces);
         Ok(())
     }
 

@@ -21,6 +21,7 @@ mod hot;
 mod key_groups;
 pub mod keyed;
 pub mod migration;
+pub mod paged;
 mod read_only;
 pub mod store;
 

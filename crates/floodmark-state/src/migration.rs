@@ -6,7 +6,6 @@
 //! its operator as state that has yet to be saved, and the next checkpoint is in format 2.
 
 use floodmark_base::Result;
-use floodmark_time::EpochMillis;
 
 use crate::checkpoint::Section;
 use crate::{HotState, KeyGroup, Origin, StateBackend, Values};
@@ -27,22 +26,17 @@ pub fn holds_key_group(section: &Section, is_wanted: impl Fn(KeyGroup) -> bool) 
         && key_group(&section.bytes).is_some_and(|(group, _)| is_wanted(group))
 }
 
-fn values_of(section: &[u8], now: EpochMillis) -> Option<Values> {
-    let ((group, bytes), mut values) = (key_group(section)?, Values::new(Origin::Unsaved, now));
+fn values_of(section: &[u8], backend: &StateBackend) -> Option<Values> {
+    let ((group, bytes), mut values) = (key_group(section)?, backend.values(Origin::Unsaved));
     values.push(group, bytes);
     Some(values)
 }
 
 /// Takes up those of an operator's sections whose groups it owns.
-pub fn restore(
-    sections: &[&[u8]],
-    now: EpochMillis,
-    backend: &mut StateBackend,
-    hot: &mut dyn HotState,
-) -> Result<()> {
+pub fn restore(sections: &[&[u8]], backend: &mut StateBackend, hot: &mut dyn HotState) -> Result<()> {
     for section in sections {
         if key_group(section).is_some_and(|(group, _)| backend.owns(group))
-            && let Some(mut values) = values_of(section, now)
+            && let Some(mut values) = values_of(section, backend)
         {
             backend.import(&mut values, hot)?;
         }
@@ -51,7 +45,7 @@ pub fn restore(
 }
 
 /// Loads the largest of an operator's sections, to see that it can be read.
-pub fn try_sample(sections: &[&[u8]], now: EpochMillis, hot: &mut dyn HotState) -> Result<()> {
+pub fn try_sample(sections: &[&[u8]], backend: &StateBackend, hot: &mut dyn HotState) -> Result<()> {
     let largest = sections.iter().max_by_key(|section| section.len());
-    largest.and_then(|section| values_of(section, now)).map_or(Ok(()), |values| hot.load(&values))
+    largest.and_then(|section| values_of(section, backend)).map_or(Ok(()), |values| hot.load(&values))
 }

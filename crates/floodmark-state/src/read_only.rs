@@ -23,7 +23,8 @@ impl TableWriter {
     /// Adds a value after the key's others.
     pub fn append(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         let order = StateKey::new(key).hash;
-        self.buffer.add(&Entry { order, key, kind: Kind::Append, value, due: Due::NEVER, expires_at: None }, false);
+        self.buffer
+            .add(&Entry { order, key, kind: Kind::Append, value, due: Due::NEVER, expires_at: None }, false);
         let buffer_bytes = (self.resources.budget.limit_bytes() / 4).clamp(1 << 20, 32 << 20);
         if self.buffer.size_bytes() >= buffer_bytes { self.tree.add(&mut self.buffer, false) } else { Ok(()) }
     }
@@ -32,7 +33,11 @@ impl TableWriter {
         self.tree.add(&mut self.buffer, false)?;
         self.tree.renew_view(self.resources.budget.filter_bytes())?;
         self.tree.view.open_all()?;
-        Ok(ReadOnlyTable { disk_bytes: self.tree.disk_bytes(), view: self.tree.view, resources: self.resources })
+        Ok(ReadOnlyTable {
+            disk_bytes: self.tree.disk_bytes(),
+            view: self.tree.view,
+            resources: self.resources,
+        })
     }
 }
 

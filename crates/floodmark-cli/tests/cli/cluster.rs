@@ -207,3 +207,13 @@ fn nodes_may_differ_in_the_older_key_of_the_location_too() {
     };
     assert_eq!(rows(&[(0, "state"), (1, "./state")].map(start).map(|run| run.finish().exits(0))), 21);
 }
+
+#[test]
+fn nodes_with_locations_of_their_own_are_refused() {
+    let (project, nodes) = (counting(""), Nodes::new(2));
+    let [_, second] = [0, 1]
+        .map(|node| nodes.start(&project, node, &format!("--checkpoints state-{node}")))
+        .map(Running::finish);
+    assert_contains(&second.stderr, &["state-1 is not the checkpoint location of node 0"]);
+    assert_ne!(second.code, Some(0));
+}

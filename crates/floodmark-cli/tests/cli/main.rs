@@ -17,6 +17,7 @@ mod page;
 mod promises;
 mod run;
 mod sources;
+mod spilling_job;
 mod stored_state;
 mod support;
 mod terminal;

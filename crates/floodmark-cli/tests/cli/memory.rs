@@ -1,13 +1,13 @@
-//! Jobs that want more memory than there is end with an error, never with a crash.
+//! Jobs that want more memory than there is use the disk or end with an error, never with a crash.
 
 use std::process::Command;
 
-use crate::support::{Finished, Project, Running, assert_contains};
+use crate::support::{Finished, Project, Running, assert_contains, eventually};
 
 const TABLES: &str = "
     CREATE TABLE t (id BIGINT, ts AS TO_TIMESTAMP_LTZ(id, 3), WATERMARK FOR ts AS ts) WITH (
         'connector' = 'datagen', 'rows-per-second' = '1000000000',
-        'fields.id.kind' = 'sequence', 'fields.id.start' = '1', 'fields.id.end' = '300000');
+        'fields.id.kind' = 'sequence', 'fields.id.start' = '1', 'fields.id.end' = '45000');
     CREATE TABLE results (n BIGINT) WITH ('connector' = 'blackhole');
     INSERT INTO results ";
 /// Each row keeps 20 KB of state.
@@ -28,9 +28,50 @@ fn run_under_cap(project: &Project, flags: &str) -> Finished {
 }
 
 #[test]
-fn the_limit_on_state_follows_the_cap_and_names_the_operator() {
-    let stderr = error_under_cap(GROWS, "");
-    assert_contains(&stderr, &["GROUP BY: its state", "limit of 128 mb", "'floodmark.state.max-memory'"]);
+fn the_budget_follows_the_cap_and_the_rest_of_the_state_spills() {
+    let finished = run_under_cap(&Project::new(&format!("{TABLES}{GROWS};")), "").exits(0);
+    assert_contains(&finished.stderr, &["Wrote 45,000"]);
+}
+
+#[test]
+fn a_key_that_is_needed_whole_and_does_not_fit_names_the_operator() {
+    let stderr = error_under_cap(
+        "SELECT CARDINALITY(ARRAY_AGG(CAST(id AS STRING) || REPEAT('x', 20000)))
+         FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP BY window_start, window_end",
+        "",
+    );
+    assert_contains(&stderr, &["TUMBLE", "limit of 128 mb", "'floodmark.state.max-memory'"]);
+}
+
+#[test]
+fn one_key_may_be_larger_than_memory_where_it_is_not_needed_whole() {
+    let wide = "CAST(id AS STRING) || REPEAT('x', 15000)";
+    for query in [
+        format!("SELECT COUNT(*) FROM (SELECT id, id / 99999 AS k, {wide} AS text FROM t) a
+                 JOIN (SELECT id / 99999 AS k, 'x' AS text FROM t WHERE id = 45000) b ON a.k = b.k AND a.text < b.text"),
+        format!("SELECT COUNT(DISTINCT {wide}) FROM t"),
+    ] {
+        let project = Project::new(&format!("{}{query};", TABLES.replace("INSERT INTO results", "")));
+        let stdout = run_under_cap(&project, "--output csv").exits(0).stdout;
+        assert!(stdout.trim_end().ends_with("45000"), "{query}: {}", &stdout[stdout.len().saturating_sub(100)..]);
+    }
+}
+
+#[test]
+fn a_lookup_table_spills_and_can_be_stopped_while_it_loads() {
+    let script = "CREATE TABLE names (id BIGINT, name STRING) WITH ('connector' = 'filesystem', 'path' = 'names.csv',
+            'format' = 'csv');
+        CREATE TABLE t (id BIGINT, p AS PROCTIME()) WITH ('connector' = 'filesystem', 'path' = 'ids.csv', 'format' = 'csv');
+        SELECT name FROM t JOIN names FOR SYSTEM_TIME AS OF p ON t.id = names.id;";
+    let names: String = (0..3_000_000).map(|id| format!("{id},name-{id}\n")).collect();
+    let project = Project::new(script).with("names.csv", names).with("ids.csv", "7\n2999999\n3000000\n");
+    let run = "run job.sql --output csv --set floodmark.state.max-memory=4mb --set floodmark.state.dir=local";
+    let stdout = project.run(run).exits(0).stdout;
+    assert_eq!(stdout.lines().skip(1).collect::<Vec<_>>(), ["name-7", "name-2999999"]);
+
+    let loading = project.start(run);
+    eventually(|| project.path().join("local").read_dir().ok()?.next()).unwrap().unwrap();
+    assert!(!loading.stop_with("TERM").exits(0).stdout.contains("name-"));
 }
 
 #[test]

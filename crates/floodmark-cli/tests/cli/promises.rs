@@ -51,8 +51,7 @@ fn the_commands_and_their_flags() {
 #[test]
 fn the_fields_of_the_summary() {
     let project = troubled();
-    let run =
-        "status tables operators written sinks elapsed_ms network_bytes restored_checkpoint last_checkpoint checkpoints";
+    let run = "status tables operators written sinks elapsed_ms network_bytes restored_checkpoint last_checkpoint checkpoints";
     project.run("run job.sql --summary s.json").exits(1);
     assert_fields(&project.json("s.json"), &format!("{run} error"));
 
@@ -60,7 +59,10 @@ fn the_fields_of_the_summary() {
     let summary = project.json("s.json");
     assert_fields(&summary, run);
     assert_fields(&summary["tables"]["events"], &format!("{VERDICTS} out_of_order partitions"));
-    assert_fields(&summary["operators"][0], &format!("{VERDICTS} name emitted pending_results state_bytes state_disk_bytes"));
+    assert_fields(
+        &summary["operators"][0],
+        &format!("{VERDICTS} name emitted pending_results state_bytes state_disk_bytes"),
+    );
 }
 
 #[test]

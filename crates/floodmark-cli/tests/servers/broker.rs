@@ -169,6 +169,16 @@ impl Topic {
         values
     }
 
+    /// Commits an offset of the first partition.
+    pub(crate) fn set_group_offset(&self, group: &str, offset: i64, metadata: &str) {
+        let mut offsets = TopicPartitionList::new();
+        let mut element = offsets.add_partition(&self.name, 0);
+        element.set_offset(Offset::Offset(offset)).unwrap();
+        element.set_metadata(metadata);
+        let consumer = consumer(group);
+        eventually(|| consumer.commit(&offsets, rdkafka::consumer::CommitMode::Sync).ok()).unwrap();
+    }
+
     pub(crate) fn group_offset(&self, group: &str, partition: i32) -> Offset {
         let mut query = TopicPartitionList::new();
         query.add_partition(&self.name, partition);

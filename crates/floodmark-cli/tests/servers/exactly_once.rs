@@ -7,7 +7,7 @@ use crate::killing::{
     STORE_STEPS, assert_same_rows, checkpointed, crash_at, kill_somewhere, kills, newest_entry,
 };
 use crate::source::EARLIEST;
-use crate::support::{Project, Running, assert_contains, eventually};
+use crate::support::{Project, Running, assert_contains, eventually, repository};
 
 const EVENTS_PER_FEED: u64 = 400;
 const EVENTS_PER_WINDOW: u64 = 150;
@@ -192,4 +192,25 @@ fn a_lost_marker_stops_the_job_until_repeats_are_accepted() {
     let script = pipeline.project.read("job.sql").replace("'p1'", "'p2'");
     std::fs::write(pipeline.project.path().join("job.sql"), script).unwrap();
     pipeline.assert_rerun_completes(true);
+}
+
+#[test]
+fn the_messages_that_the_first_release_left_in_a_checkpoint_are_sent_once() {
+    let case = repository().join("tests/checkpoints/0.1.0/kafka-pending");
+    let text = |name| std::fs::read_to_string(case.join(name)).unwrap();
+    let mut project = Project::new(&text("job.sql").replace("127.0.0.1:19092", &broker::servers()))
+        .with("numbers.csv", text("numbers.csv"));
+    for entry in case.join("checkpoint").read_dir().unwrap().map(Result::unwrap) {
+        project = project
+            .with(&format!("state/{}", entry.file_name().display()), std::fs::read(entry.path()).unwrap());
+    }
+    let topic = Topic::named("stored-pending", 2, &[]);
+    topic.set_group_offset("release-stored-pending", 0, &text("marker.txt"));
+
+    let mut expected: Vec<_> = (1..=60).map(|n| format!(r#"{{"n":{n},"word":"row {n}"}}"#)).collect();
+    expected.sort();
+    for _ in 0..2 {
+        assert_contains(&project.run(&checkpointed(2)).exits(0).stderr, &["from checkpoint"]);
+        assert_same_rows(&topic.values(), &expected, "after the upgrade");
+    }
 }

@@ -17,6 +17,8 @@ mod s3_faults;
 mod security;
 mod sink;
 mod source;
+#[path = "../cli/spilling_job.rs"]
+mod spilling_job;
 #[allow(dead_code, reason = "the other tests use the rest")]
 #[path = "../cli/support.rs"]
 mod support;

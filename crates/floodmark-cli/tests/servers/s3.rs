@@ -1,5 +1,7 @@
 //! Checkpoints on a real S3 server.
 
+use std::process::Command;
+
 use crate::support::{Project, Running, assert_contains, eventually, floodmark};
 
 pub(crate) const SECRET: &str = "floodmark-secret";
@@ -21,10 +23,12 @@ fn start(project: &Project, location: &str, secret: &str) -> Running {
 }
 
 pub(crate) fn start_at(port: u16, project: &Project, location: &str, secret: &str) -> Running {
-    let arguments = format!(
-        "run job.sql --output jsonl --checkpoints {location} --set execution.checkpointing.interval=50ms"
-    );
-    let mut command = floodmark(project.path(), &arguments);
+    let mut command = command(port, project, location, secret);
+    Running::start(command.args(["--output=jsonl", "--set=execution.checkpointing.interval=50ms"]))
+}
+
+fn command(port: u16, project: &Project, location: &str, secret: &str) -> Command {
+    let mut command = floodmark(project.path(), &format!("run job.sql --checkpoints {location}"));
     // With nothing inherited and all of these set, the client looks for no other server or credentials.
     command.env_clear().envs([
         ("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{port}")),
@@ -32,7 +36,16 @@ pub(crate) fn start_at(port: u16, project: &Project, location: &str, secret: &st
         ("AWS_SECRET_ACCESS_KEY", secret.into()),
         ("AWS_REGION", "us-east-1".into()),
     ]);
-    Running::start(&mut command)
+    command
+}
+
+#[test]
+#[cfg(debug_assertions)]
+fn a_crash_in_a_flush_a_merge_an_upload_or_a_deletion_loses_nothing() {
+    let (_, location) = project();
+    crate::spilling_job::assert_survives_a_crash_at_each_step(|project| {
+        command(port(), project, &location, SECRET)
+    });
 }
 
 #[test]

@@ -14,6 +14,9 @@ use crate::common::encoding::{EncodedRows, encode};
 pub(super) trait Argument: Default {
     type Value<'a>: Copy;
 
+    /// Whether its [bytes](Self::to_bytes) are those of a number, the lowest first.
+    const IS_LITTLE_ENDIAN: bool = false;
+
     fn new(arguments: &[ArrayRef], len: usize) -> Result<Self>;
 
     fn get(&self, row: usize) -> Self::Value<'_>;
@@ -58,6 +61,8 @@ macro_rules! numbers {
 
         impl Argument for Numbers<$number> {
             type Value<'a> = $number;
+
+            const IS_LITTLE_ENDIAN: bool = true;
 
             fn new(arguments: &[ArrayRef], _: usize) -> Result<Self> {
                 let array = match $target {

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use arrow::array::{ArrayRef, AsArray, BinaryArray};
 use floodmark_base::{Result, bail};
 use floodmark_expr::Value;
-use floodmark_state::keyed::{SmallBytes, SmallSet};
+use floodmark_state::keyed::{SmallBytes, SmallSet, tree_bytes};
 use floodmark_state::{codec, order_by_key};
 use foldhash::{HashSet, HashSetExt};
 use serde::{Deserialize, Serialize};
@@ -240,6 +240,10 @@ impl Function for ListedByPosition {
 
     fn kept_values(members: &Members) -> usize {
         members.in_order.len() + members.by_value.len()
+    }
+
+    fn allocated_bytes(members: &Members) -> usize {
+        members.in_order.allocated_bytes() + tree_bytes::<(SmallBytes, Position, u64)>(members.by_value.len())
     }
 
     fn write(members: &Members, out: &mut Vec<u8>) -> Result<()> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use floodmark_base::{Result, bail};
 use floodmark_expr::{DataType, Evaluator, Expr, SessionContext, TypeKind, Value};
 use floodmark_planner::plan::{Aggregate, Column};
+use floodmark_state::keyed::SmallBytes;
 
 use super::bounds::Bounds;
 use super::by_position::{ListedByPosition, Part, PickedByPosition};
@@ -16,6 +17,7 @@ use super::extremes::{IntegerExtreme, Pick, Picked};
 use super::floats::{FloatSum, FloatVariance};
 use super::function::{Call, Function, States};
 use super::marked_list::MarkedList;
+use super::paged::{Pageable, Paged};
 use super::percentile::Percentile;
 use super::sums::{AppendedSum, Count, DecimalSum, IntegerSum, Total};
 use super::user::UserStates;
@@ -116,17 +118,35 @@ impl Site<'_> {
     }
 
     fn plain(&self, function: impl Function) -> Created {
-        Ok(States::boxed(function, self.call()?))
+        Ok(Box::new(States::new(function, self.call()?)))
     }
 
     fn positioned(&self, function: impl Function) -> Created {
         let mut call = self.call()?;
         call.arguments.push(Evaluator::new(&Expr::column(self.input.len(), DataType::BYTES), self.session)?);
-        Ok(States::boxed(function, call))
+        Ok(Box::new(States::new(function, call)))
     }
 
     fn maybe_distinct(&self, function: impl Function) -> Created {
         if self.aggregate.distinct { self.plain(Distinct(function)) } else { self.plain(function) }
+    }
+
+    fn pageable(&self, function: impl Pageable) -> Created {
+        Ok(Paged::boxed(function, self.call()?, self.usage.retracts))
+    }
+
+    /// For a function of numbers, which keeps none of them itself.
+    fn numeric(&self, function: impl Function) -> Created {
+        if self.aggregate.distinct { self.pageable(Distinct(function)) } else { self.plain(function) }
+    }
+
+    /// MIN or MAX of values that can be taken back.
+    fn extreme(&self, end: fn(&Bag) -> Option<&SmallBytes>) -> Created {
+        let function = Bagged {
+            finish: Arc::new(move |bag, decoder| value_of(end(bag), decoder)),
+            decoder: self.decoder(),
+        };
+        if self.aggregate.distinct { self.plain(Distinct(function)) } else { self.pageable(function) }
     }
 
     fn has_keyword(&self, keyword: &str) -> bool {
@@ -177,15 +197,15 @@ impl Site<'_> {
         match (self.usage, self.has_one_integer()) {
             _ if !distinct => self.plain(Count),
             (Usage { retracts: false, emits_once: true, is_cumulative: true, .. }, true) => {
-                self.plain(CumulativeIntegers)
+                self.pageable(CumulativeIntegers)
             }
             (Usage { retracts: false, emits_once: true, is_cumulative: true, .. }, false) => {
-                self.plain(CumulativeValues)
+                self.pageable(CumulativeValues)
             }
-            (Usage { retracts: false, emits_once: true, .. }, true) => self.plain(CountDistinctIntegers),
-            (Usage { retracts: false, emits_once: true, .. }, false) => self.plain(CountDistinctValues),
-            (Usage { retracts: false, emits_once: false, .. }, true) => self.plain(CountIntegerSet),
-            _ => self.plain(Distinct(CountValues)),
+            (Usage { retracts: false, emits_once: true, .. }, true) => self.pageable(CountDistinctIntegers),
+            (Usage { retracts: false, emits_once: true, .. }, false) => self.pageable(CountDistinctValues),
+            (Usage { retracts: false, emits_once: false, .. }, true) => self.pageable(CountIntegerSet),
+            _ => self.pageable(Distinct(CountValues)),
         }
     }
 
@@ -196,37 +216,35 @@ impl Site<'_> {
 
     fn sum(&self, total: Total) -> Created {
         match self.value_type().kind {
-            TypeKind::Double => self.maybe_distinct(FloatSum { total, single_precision: false }),
-            TypeKind::Float => {
-                self.maybe_distinct(FloatSum { total, single_precision: total != Total::Mean })
-            }
+            TypeKind::Double => self.numeric(FloatSum { total, single_precision: false }),
+            TypeKind::Float => self.numeric(FloatSum { total, single_precision: total != Total::Mean }),
             TypeKind::Decimal { .. } => {
                 let added_scale = scale(&self.aggregate.data_type) - scale(self.value_type());
-                self.maybe_distinct(DecimalSum { total, added_scale, bounds: self.bounds() })
+                self.numeric(DecimalSum { total, added_scale, bounds: self.bounds() })
             }
             _ if total != Total::Mean && !self.usage.retracts => {
-                self.maybe_distinct(AppendedSum(IntegerSum { total, bounds: self.bounds() }))
+                self.numeric(AppendedSum(IntegerSum { total, bounds: self.bounds() }))
             }
-            _ => self.maybe_distinct(IntegerSum { total, bounds: self.bounds() }),
+            _ => self.numeric(IntegerSum { total, bounds: self.bounds() }),
         }
     }
 
     fn variance(&self, spread: Spread) -> Created {
         match self.value_type() {
-            value if value.is_floating() => self.maybe_distinct(FloatVariance(spread)),
+            value if value.is_floating() => self.numeric(FloatVariance(spread)),
             value if value.is_decimal() => {
                 let result_scale = scale(&self.aggregate.data_type);
                 let (scale, bounds) = (scale(value), self.bounds());
-                self.maybe_distinct(DecimalVariance { spread, scale, result_scale, bounds })
+                self.numeric(DecimalVariance { spread, scale, result_scale, bounds })
             }
-            _ => self.maybe_distinct(IntegerVariance { spread, bounds: self.bounds() }),
+            _ => self.numeric(IntegerVariance { spread, bounds: self.bounds() }),
         }
     }
 
     fn pick(&self, pick: Pick) -> Created {
         match (pick, self.usage.retracts) {
-            (Pick::Least, true) => self.bagged(|bag, decoder| value_of(bag.keys().next(), decoder)),
-            (Pick::Greatest, true) => self.bagged(|bag, decoder| value_of(bag.keys().next_back(), decoder)),
+            (Pick::Least, true) => self.extreme(|bag| bag.keys().next()),
+            (Pick::Greatest, true) => self.extreme(|bag| bag.keys().next_back()),
             (Pick::First, true) => self.listed(usize::MAX, |list, decoder| value_of(list.front(), decoder)),
             (Pick::Last, true) => self.listed(usize::MAX, |list, decoder| value_of(list.back(), decoder)),
             (Pick::Least, false) if self.has_one_integer() => self.plain(IntegerExtreme::<false>),

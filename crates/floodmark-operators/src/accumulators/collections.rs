@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use floodmark_base::{Result, bail};
 use floodmark_expr::Value;
-use floodmark_state::keyed::SmallBytes;
+use floodmark_state::keyed::{SmallBytes, tree_bytes};
+use floodmark_state::paged::PagedMap;
 
 use super::function::Function;
+use super::paged::Pageable;
 use crate::common::encoding::{EncodedRows, RowDecoder, WORD_BYTES};
 
 /// Encoded values in the order in which they came.
@@ -58,6 +60,10 @@ impl Function for Listed {
         list.len()
     }
 
+    fn allocated_bytes(list: &List) -> usize {
+        list.capacity() * size_of::<SmallBytes>()
+    }
+
     fn ignores_order(&self) -> bool {
         false
     }
@@ -102,6 +108,22 @@ impl Function for Bagged {
 
     fn kept_values(bag: &Bag) -> usize {
         bag.len()
+    }
+
+    fn allocated_bytes(bag: &Bag) -> usize {
+        tree_bytes::<(SmallBytes, i64)>(bag.len())
+    }
+}
+
+/// Only for MIN and MAX, which see no more than the least and the greatest value.
+impl Pageable for Bagged {
+    fn values(bag: &Bag) -> impl Iterator<Item = (SmallBytes, i64)> {
+        bag.iter().map(|(value, times)| (value.clone(), *times))
+    }
+
+    fn emit_paged(&self, _: &mut Bag, values: &PagedMap, results: &mut Vec<Value>) -> Result<()> {
+        let ends = [values.first_from(&[])?.map(|(value, _)| value), values.last_key()?];
+        self.emit(&mut ends.into_iter().flatten().map(|value| (value.into(), 1)).collect(), results)
     }
 }
 

@@ -7,12 +7,15 @@ use arrow::array::Int64Builder;
 use floodmark_base::Result;
 use floodmark_state::codec;
 use floodmark_state::keyed::SmallBytes;
+use floodmark_state::paged::PagedMap;
 use foldhash::HashSet;
 
-use super::arguments::Numbers;
+use super::arguments::{Argument, Numbers};
+use super::distinct::hash_table_bytes;
 use super::distinct_buffers::{CountDistinctIntegers, CountDistinctValues, IntegerBuffer, ValueBuffer};
 use super::function::Function;
 use super::integer_set::IntegerSet;
+use super::paged::{Pageable, emit_len};
 use crate::common::encoding::EncodedRows;
 
 #[derive(Clone)]
@@ -39,8 +42,8 @@ impl Function for CumulativeIntegers {
         Ok(())
     }
 
-    fn kept_values((new, counted): &Self::State) -> usize {
-        CountDistinctIntegers::kept_values(new) + counted.capacity() / 4
+    fn allocated_bytes((new, counted): &Self::State) -> usize {
+        CountDistinctIntegers::allocated_bytes(new) + counted.capacity() * size_of::<i64>()
     }
 
     fn write(state: &Self::State, out: &mut Vec<u8>) -> Result<()> {
@@ -78,8 +81,12 @@ impl Function for CumulativeValues {
         Ok(())
     }
 
-    fn kept_values((new, counted): &Self::State) -> usize {
-        CountDistinctValues::kept_values(new) + counted.len()
+    fn kept_values((_, counted): &Self::State) -> usize {
+        counted.len()
+    }
+
+    fn allocated_bytes((new, counted): &Self::State) -> usize {
+        CountDistinctValues::allocated_bytes(new) + hash_table_bytes::<SmallBytes>(counted.capacity())
     }
 
     fn write(state: &Self::State, out: &mut Vec<u8>) -> Result<()> {
@@ -90,5 +97,25 @@ impl Function for CumulativeValues {
 
     fn read(&self, bytes: &mut &[u8]) -> Result<Self::State> {
         Ok((codec::read(bytes)?, HashSet::default()))
+    }
+}
+
+impl Pageable for CumulativeIntegers {
+    fn values((new, counted): &Self::State) -> impl Iterator<Item = (SmallBytes, i64)> {
+        new.iter().chain(counted.iter()).map(|value| (Numbers::<i64>::to_bytes(value), 1))
+    }
+
+    fn emit_paged(&self, _: &mut Self::State, values: &PagedMap, results: &mut Int64Builder) -> Result<()> {
+        emit_len(values, results)
+    }
+}
+
+impl Pageable for CumulativeValues {
+    fn values((new, counted): &Self::State) -> impl Iterator<Item = (SmallBytes, i64)> {
+        new.iter().map(SmallBytes::from_slice).chain(counted.iter().cloned()).map(|value| (value, 1))
+    }
+
+    fn emit_paged(&self, _: &mut Self::State, values: &PagedMap, results: &mut Int64Builder) -> Result<()> {
+        emit_len(values, results)
     }
 }

@@ -3,6 +3,7 @@
 use arrow::array::Int64Builder;
 use floodmark_base::Result;
 use floodmark_state::keyed::SmallBytes;
+use floodmark_state::paged::PagedMap;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,7 @@ use super::arguments::{Argument, Numbers};
 use super::collections::List;
 use super::function::{Function, Input};
 use super::integer_set::IntegerSet;
+use super::paged::{Pageable, emit_len};
 use crate::common::encoding::EncodedRows;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -72,12 +74,40 @@ impl<F: Function> Function for Distinct<F> {
     }
 
     fn kept_values(seen: &Self::State) -> usize {
-        2 * seen.values.len() + F::kept_values(&seen.inner)
+        seen.values.len() + F::kept_values(&seen.inner)
+    }
+
+    fn allocated_bytes(seen: &Self::State) -> usize {
+        hash_table_bytes::<(SmallBytes, (i64, u64))>(seen.values.capacity()) + F::allocated_bytes(&seen.inner)
     }
 
     fn ignores_order(&self) -> bool {
         self.0.ignores_order()
     }
+}
+
+impl<F: Function> Pageable for Distinct<F> {
+    fn values(seen: &Self::State) -> impl Iterator<Item = (SmallBytes, i64)> {
+        seen.values.iter().map(|(value, (count, _))| (value.clone(), *count))
+    }
+
+    fn forget_values(seen: &mut Self::State) {
+        seen.values = HashMap::default();
+    }
+
+    fn on_presence(&self, seen: &mut Self::State, value: Input<'_, F>, times: i64) {
+        self.0.add(&mut seen.inner, value, times);
+    }
+
+    fn emit_paged(&self, seen: &mut Self::State, _: &PagedMap, results: &mut F::Results) -> Result<()> {
+        self.emit(seen, results)
+    }
+}
+
+/// The memory of a hash table that has room for so many `T`s.
+#[inline]
+pub(super) fn hash_table_bytes<T>(capacity: usize) -> usize {
+    (capacity + capacity.div_ceil(7)) * (size_of::<T>() + 1)
 }
 
 /// COUNT that reads its arguments, so that [`Distinct`] can tell them apart.
@@ -133,8 +163,17 @@ impl Function for CountIntegerSet {
         Ok(())
     }
 
-    /// Four integers take what one kept value is reckoned to.
-    fn kept_values(set: &IntegerSet) -> usize {
-        set.capacity() / 4
+    fn allocated_bytes(set: &IntegerSet) -> usize {
+        set.capacity() * size_of::<i64>()
+    }
+}
+
+impl Pageable for CountIntegerSet {
+    fn values(set: &IntegerSet) -> impl Iterator<Item = (SmallBytes, i64)> {
+        set.iter().map(|value| (Numbers::<i64>::to_bytes(value), 1))
+    }
+
+    fn emit_paged(&self, _: &mut Self::State, values: &PagedMap, results: &mut Int64Builder) -> Result<()> {
+        emit_len(values, results)
     }
 }

@@ -7,13 +7,17 @@ use std::cell::RefCell;
 
 use arrow::array::Int64Builder;
 use floodmark_base::Result;
+use floodmark_state::codec::as_bytes;
+use floodmark_state::keyed::SmallBytes;
+use floodmark_state::paged::PagedMap;
 use foldhash::{HashSet, HashSetExt};
 use prefetch_index::prefetch_index;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::arguments::Numbers;
+use super::arguments::{Argument, Numbers};
 use super::function::Function;
 use super::integer_set::IntegerSet;
+use super::paged::{Pageable, emit_len};
 use crate::common::encoding::EncodedRows;
 
 /// Integers that may repeat.
@@ -25,10 +29,6 @@ pub(super) struct IntegerBuffer(Vec<i64>);
 enum StoredIntegers<'a> {
     Narrow(#[serde(serialize_with = "as_bytes")] &'a [u8]),
     Wide(#[serde(serialize_with = "as_bytes")] &'a [u8]),
-}
-
-fn as_bytes<S: Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_bytes(bytes)
 }
 
 impl Serialize for IntegerBuffer {
@@ -128,9 +128,18 @@ impl Function for CountDistinctIntegers {
         Ok(())
     }
 
-    /// Four integers take what one kept value is reckoned to.
-    fn kept_values(buffer: &IntegerBuffer) -> usize {
-        buffer.0.capacity() / 4
+    fn allocated_bytes(buffer: &IntegerBuffer) -> usize {
+        buffer.0.capacity() * size_of::<i64>()
+    }
+}
+
+impl Pageable for CountDistinctIntegers {
+    fn values(buffer: &IntegerBuffer) -> impl Iterator<Item = (SmallBytes, i64)> {
+        buffer.iter().map(|value| (Numbers::<i64>::to_bytes(value), 1))
+    }
+
+    fn emit_paged(&self, _: &mut Self::State, values: &PagedMap, results: &mut Int64Builder) -> Result<()> {
+        emit_len(values, results)
     }
 }
 
@@ -219,8 +228,18 @@ impl Function for CountDistinctValues {
         Ok(())
     }
 
-    fn kept_values(buffer: &ValueBuffer) -> usize {
-        buffer.len
+    fn allocated_bytes(buffer: &ValueBuffer) -> usize {
+        buffer.bytes.capacity()
+    }
+}
+
+impl Pageable for CountDistinctValues {
+    fn values(buffer: &ValueBuffer) -> impl Iterator<Item = (SmallBytes, i64)> {
+        buffer.iter().map(|value| (value.into(), 1))
+    }
+
+    fn emit_paged(&self, _: &mut Self::State, values: &PagedMap, results: &mut Int64Builder) -> Result<()> {
+        emit_len(values, results)
     }
 }
 

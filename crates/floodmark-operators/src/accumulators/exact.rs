@@ -237,10 +237,10 @@ impl<M: Mantissa> Exact<M> {
         }
     }
 
-    /// A tail takes about as much memory as four kept values.
+    /// Roughly what the tail takes, if there is one.
     #[inline]
-    pub(super) fn kept_values(&self) -> usize {
-        4 * usize::from(self.tail.is_some())
+    pub(super) fn allocated_bytes(&self) -> usize {
+        128 * usize::from(self.tail.is_some())
     }
 }
 

@@ -117,8 +117,8 @@ impl Function for FloatSum {
     }
 
     #[inline]
-    fn kept_values(Stored(state): &Self::State) -> usize {
-        state.sum.kept_values()
+    fn allocated_bytes(Stored(state): &Self::State) -> usize {
+        state.sum.allocated_bytes()
     }
 }
 
@@ -194,7 +194,7 @@ impl Function for FloatVariance {
     }
 
     #[inline]
-    fn kept_values(Stored(state): &Self::State) -> usize {
-        state.total.sum.kept_values() + state.squares.kept_values()
+    fn allocated_bytes(Stored(state): &Self::State) -> usize {
+        state.total.sum.allocated_bytes() + state.squares.allocated_bytes()
     }
 }

@@ -40,8 +40,13 @@ pub(super) trait Function: Clone + Send + Sync + 'static {
     /// Appends one result, or else fails and appends nothing. It may tidy the state.
     fn emit(&self, state: &mut Self::State, results: &mut Self::Results) -> Result<()>;
 
-    /// How many of the values a state keeps.
+    /// How many of the values a state keeps, each with an allocation of its own if it is long.
     fn kept_values(_state: &Self::State) -> usize {
+        0
+    }
+
+    /// The other memory that a state has allocated.
+    fn allocated_bytes(_state: &Self::State) -> usize {
         0
     }
 
@@ -159,8 +164,31 @@ impl Call {
     }
 }
 
-/// What a kept value takes beyond its bytes.
-const KEPT_VALUE_OVERHEAD_BYTES: usize = 32;
+/// A longer value is not inline, and the allocator adds about as much.
+const INLINE_VALUE_BYTES: usize = 16;
+
+/// What states hold outside themselves.
+#[derive(Clone, Copy, Default)]
+struct Held {
+    values: usize,
+    bytes: usize,
+}
+
+impl Held {
+    /// Changes a state, and keeps count.
+    #[inline(always)]
+    fn through<F: Function, T>(
+        &mut self,
+        state: &mut F::State,
+        change: impl FnOnce(&mut F::State) -> T,
+    ) -> T {
+        let (values, bytes) = (F::kept_values(state), F::allocated_bytes(state));
+        let result = change(state);
+        self.values = self.values + F::kept_values(state) - values;
+        self.bytes = self.bytes + F::allocated_bytes(state) - bytes;
+        result
+    }
+}
 
 /// A state whose size is no power of two can lie across two cache lines. Its end is where the next one starts.
 #[inline]
@@ -187,16 +215,34 @@ fn steps_that_count(steps: &[Step], counted: &NullBuffer) -> Vec<Step> {
 
 /// A function with a state for each slot.
 pub(super) struct States<F: Function> {
-    function: F,
+    pub(super) function: F,
     call: Call,
     states: Vec<F::State>,
-    kept_values: usize,
+    held: Held,
     mean_value_bytes: usize,
 }
 
 impl<F: Function> States<F> {
-    pub(super) fn boxed(function: F, call: Call) -> Box<dyn Accumulator> {
-        Box::new(Self { function, call, states: Vec::new(), kept_values: 0, mean_value_bytes: 0 })
+    pub(super) fn new(function: F, call: Call) -> Self {
+        Self { function, call, states: Vec::new(), held: Held::default(), mean_value_bytes: 0 }
+    }
+
+    pub(super) fn without_rows(&self) -> Self {
+        Self {
+            mean_value_bytes: self.mean_value_bytes,
+            ..Self::new(self.function.clone(), self.call.clone())
+        }
+    }
+
+    /// The memory that a slot holds outside itself.
+    pub(super) fn held_bytes(&self, slot: u32) -> usize {
+        let held = |state| Held { values: F::kept_values(state), bytes: F::allocated_bytes(state) };
+        self.states.get(slot as usize).map_or(0, |state| self.bytes_of(held(state)))
+    }
+
+    fn bytes_of(&self, held: Held) -> usize {
+        let is_long = self.mean_value_bytes > INLINE_VALUE_BYTES;
+        held.bytes + if is_long { held.values * (self.mean_value_bytes + INLINE_VALUE_BYTES) } else { 0 }
     }
 
     #[cold]
@@ -213,30 +259,28 @@ impl<F: Function> States<F> {
         Ok((values, counted))
     }
 
-    /// Changes a slot's state, and keeps count of the values kept.
     #[inline]
-    fn change<T>(&mut self, slot: u32, change: impl FnOnce(&F, &mut F::State) -> T) -> T {
+    pub(super) fn change<T>(&mut self, slot: u32, change: impl FnOnce(&F, &mut F::State) -> T) -> T {
         if slot as usize >= self.states.len() {
             self.grow(slot as usize);
         }
-        let state = &mut self.states[slot as usize];
-        let before = F::kept_values(state);
-        let result = change(&self.function, state);
-        self.kept_values = self.kept_values + F::kept_values(state) - before;
-        result
-    }
-}
-
-impl<F: Function> Accumulator for States<F> {
-    fn fresh(&self) -> Box<dyn Accumulator> {
-        Self::boxed(self.function.clone(), self.call.clone())
+        self.held.through::<F, T>(&mut self.states[slot as usize], |state| change(&self.function, state))
     }
 
-    fn run(&mut self, input: Option<&Rows>, steps: &[Step], failures: &mut Vec<Failure>) -> Result<ArrayRef> {
+    /// [`Accumulator::run`]. `divert` sees each step first, and tells whether it has taken it.
+    #[inline(always)]
+    pub(super) fn run_unless(
+        &mut self,
+        input: Option<&Rows>,
+        steps: &[Step],
+        failures: &mut Vec<Failure>,
+        mut divert: impl FnMut(&mut Self, Step, &F::Argument, &mut F::Results) -> Result<bool>,
+    ) -> Result<ArrayRef> {
         let (values, counted) = self.values(input)?;
         let counted_steps = counted.map(|counted| steps_that_count(steps, &counted));
         let steps = counted_steps.as_deref().unwrap_or(steps);
-        let (mut results, mut emitted) = (F::Results::default(), 0);
+        // How many results the steps before `counted_until` have given.
+        let (mut results, mut emitted, mut counted_until) = (F::Results::default(), 0, 0);
         for (index, &step) in steps.iter().enumerate() {
             if let Some(soon) = steps.get(index + 2 * LOOKAHEAD) {
                 prefetch_state(&self.states, soon.source());
@@ -247,39 +291,55 @@ impl<F: Function> Accumulator for States<F> {
             {
                 F::prefetch(state, values.get(row as usize));
             }
-            match step {
-                Step::Add { row, slot } => {
-                    self.change(slot, |function, state| function.add(state, values.get(row as usize), 1));
+            match divert(self, step, &values, &mut results)
+                .and_then(|is_taken| if is_taken { Ok(()) } else { self.take(step, &values, &mut results) })
+            {
+                Err(error) if error.kind() == ErrorKind::Data => {
+                    results.push_null(&self.call.data_type);
+                    let is_emit = |step: &&Step| matches!(step, Step::Emit { .. });
+                    emitted += steps[counted_until..index].iter().filter(is_emit).count();
+                    counted_until = index;
+                    failures.push((emitted, error));
                 }
-                Step::Retract { row, slot } => {
-                    self.change(slot, |function, state| function.add(state, values.get(row as usize), -1));
-                }
-                Step::Merge { from, into } => {
-                    if from.max(into) as usize >= self.states.len() {
-                        self.grow(from.max(into) as usize);
-                    }
-                    let Ok([later, state]) = self.states.get_disjoint_mut([from as usize, into as usize])
-                    else {
-                        bail!(Internal, "a slot is merged into itself")
-                    };
-                    let before = F::kept_values(state);
-                    self.function.merge(state, later);
-                    self.kept_values = self.kept_values + F::kept_values(state) - before;
-                }
-                Step::Emit { slot } => {
-                    match self.change(slot, |function, state| function.emit(state, &mut results)) {
-                        Err(error) if error.kind() == ErrorKind::Data => {
-                            results.push_null(&self.call.data_type);
-                            failures.push((emitted, error));
-                        }
-                        outcome => outcome?,
-                    }
-                    emitted += 1;
-                }
-                Step::Clear { slot } => self.change(slot, |_, state| *state = F::State::default()),
+                outcome => outcome?,
             }
         }
         results.into_array(&self.call.data_type)
+    }
+
+    /// Only an `Emit` fails for its data.
+    #[inline(always)]
+    fn take(&mut self, step: Step, values: &F::Argument, results: &mut F::Results) -> Result<()> {
+        match step {
+            Step::Add { row, slot } => {
+                self.change(slot, |function, state| function.add(state, values.get(row as usize), 1))
+            }
+            Step::Retract { row, slot } => {
+                self.change(slot, |function, state| function.add(state, values.get(row as usize), -1));
+            }
+            Step::Merge { from, into } => {
+                if from.max(into) as usize >= self.states.len() {
+                    self.grow(from.max(into) as usize);
+                }
+                let Ok([later, state]) = self.states.get_disjoint_mut([from as usize, into as usize]) else {
+                    bail!(Internal, "a slot is merged into itself")
+                };
+                self.held.through::<F, _>(state, |state| self.function.merge(state, later));
+            }
+            Step::Emit { slot } => return self.change(slot, |function, state| function.emit(state, results)),
+            Step::Clear { slot } => self.change(slot, |_, state| *state = F::State::default()),
+        }
+        Ok(())
+    }
+}
+
+impl<F: Function> Accumulator for States<F> {
+    fn fresh(&self) -> Box<dyn Accumulator> {
+        Box::new(self.without_rows())
+    }
+
+    fn run(&mut self, input: Option<&Rows>, steps: &[Step], failures: &mut Vec<Failure>) -> Result<ArrayRef> {
+        self.run_unless(input, steps, failures, |_, _, _, _| Ok(false))
     }
 
     fn add_rows(&mut self, rows: &Rows, slots: &[u32], slot_end: usize) -> Result<()> {
@@ -291,7 +351,7 @@ impl<F: Function> Accumulator for States<F> {
         if slot_end > self.states.len() {
             self.grow(slot_end);
         }
-        let (function, states, mut kept_values) = (&self.function, &mut self.states[..], self.kept_values);
+        let (function, states, mut held) = (&self.function, &mut self.states[..], self.held);
 
         for (row, &slot) in slots.iter().enumerate() {
             if let Some(&soon) = slots.get(row + 2 * LOOKAHEAD) {
@@ -303,12 +363,10 @@ impl<F: Function> Accumulator for States<F> {
                 F::prefetch(state, values.get(row + LOOKAHEAD));
             }
             if let Some(state) = states.get_mut(slot as usize) {
-                let before = F::kept_values(state);
-                function.add(state, values.get(row), 1);
-                kept_values = kept_values + F::kept_values(state) - before;
+                held.through::<F, _>(state, |state| function.add(state, values.get(row), 1));
             }
         }
-        self.kept_values = kept_values;
+        self.held = held;
         Ok(())
     }
 
@@ -322,14 +380,16 @@ impl<F: Function> Accumulator for States<F> {
     }
 
     fn merge_state(&mut self, slot: u32, state: &mut &[u8]) -> Result<()> {
-        let later = self.function.read(state)?;
+        let (len, later) = (state.len(), self.function.read(state)?);
+        if self.mean_value_bytes == 0 {
+            self.mean_value_bytes = (len - state.len()).checked_div(F::kept_values(&later)).unwrap_or(0);
+        }
         self.change(slot, |function, state| function.merge(state, &later));
         Ok(())
     }
 
     fn size_bytes(&self, live_slots: usize) -> usize {
-        let value_bytes = self.mean_value_bytes + KEPT_VALUE_OVERHEAD_BYTES;
-        live_slots * size_of::<F::State>() + self.kept_values * value_bytes
+        live_slots * size_of::<F::State>() + self.bytes_of(self.held)
     }
 
     fn ignores_order(&self) -> bool {

@@ -42,6 +42,10 @@ impl Function for MarkedList {
         Distinct::<Listed>::kept_values(seen)
     }
 
+    fn allocated_bytes(seen: &Self::State) -> usize {
+        Distinct::<Listed>::allocated_bytes(seen)
+    }
+
     fn ignores_order(&self) -> bool {
         false
     }

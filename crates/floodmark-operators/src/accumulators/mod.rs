@@ -18,6 +18,7 @@ mod function;
 mod integer_set;
 mod json;
 mod marked_list;
+mod paged;
 mod percentile;
 mod stored;
 mod sums;
@@ -29,6 +30,7 @@ use floodmark_base::{Error, Result};
 use floodmark_expr::{RowKind, Rows, SessionContext};
 use floodmark_planner::plan::{Aggregate, Column};
 use floodmark_state::keyed::LOOKAHEAD;
+use floodmark_state::paged::{Pages, Paging};
 pub use user::{UserAggregate, UserAggregates, UserState};
 
 use crate::common::encoding::EncodedRows;
@@ -126,6 +128,12 @@ trait Accumulator: Send + Sync {
     fn prefetch(&self, _slots: &[u32]) {}
     fn write_state(&self, slot: u32, out: &mut Vec<u8>) -> Result<()>;
     fn merge_state(&mut self, slot: u32, state: &mut &[u8]) -> Result<()>;
+    /// Moves a slot's values into pages, if they are many and it can do without them.
+    fn page_out(&mut self, _slot: u32, _paging: &Paging<'_>) -> Result<()> {
+        Ok(())
+    }
+    /// Gives it the pages that the states to be merged may refer to.
+    fn attach(&mut self, _pages: &Pages) {}
     fn size_bytes(&self, live_slots: usize) -> usize;
     fn ignores_order(&self) -> bool;
 }
@@ -190,6 +198,33 @@ impl Accumulators {
         self.0.iter_mut().try_for_each(|accumulator| accumulator.add_rows(rows, slots, slot_end))
     }
 
+    /// The next two together, for an entry.
+    #[inline]
+    pub(crate) fn save_state(
+        &mut self,
+        slot: u32,
+        paging: Option<Paging<'_>>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        paging.map(|paging| self.page_out(slot, &paging)).transpose()?;
+        self.write_state(slot, out)
+    }
+
+    /// Moves those of a slot's sets of values into pages that are large, and can do without memory.
+    pub(crate) fn page_out(&mut self, slot: u32, paging: &Paging<'_>) -> Result<()> {
+        self.0.iter_mut().try_for_each(|accumulator| accumulator.page_out(slot, paging))
+    }
+
+    /// Comes before the states of entries are merged.
+    pub(crate) fn attach(&mut self, pages: &Pages) {
+        self.0.iter_mut().for_each(|accumulator| accumulator.attach(pages));
+    }
+
+    /// Starts to fetch the states of these slots.
+    fn prefetch(&self, slots: &[u32]) {
+        self.0.iter().for_each(|accumulator| accumulator.prefetch(slots));
+    }
+
     /// Appends the state of a slot.
     pub(crate) fn write_state(&self, slot: u32, out: &mut Vec<u8>) -> Result<()> {
         self.0.iter().try_for_each(|accumulator| accumulator.write_state(slot, out))
@@ -204,7 +239,7 @@ impl Accumulators {
     pub(crate) fn take_states(&mut self, slots: &[u32]) -> Result<EncodedRows> {
         let mut states = EncodedRows::default();
         for block in slots.chunks(LOOKAHEAD) {
-            self.0.iter().for_each(|accumulator| accumulator.prefetch(block));
+            self.prefetch(block);
             block.iter().try_for_each(|&slot| states.push_with(|out| self.write_state(slot, out)))?;
         }
         self.run(None, &slots.iter().map(|&slot| Step::Clear { slot }).collect::<Vec<_>>())?;
@@ -218,7 +253,7 @@ impl Accumulators {
         mut states: impl Iterator<Item = &'a [u8]>,
     ) -> Result<()> {
         for block in slots.chunks(LOOKAHEAD) {
-            self.0.iter().for_each(|accumulator| accumulator.prefetch(block));
+            self.prefetch(block);
             block
                 .iter()
                 .zip(&mut states)

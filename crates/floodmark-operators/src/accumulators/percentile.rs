@@ -10,7 +10,7 @@ use floodmark_expr::Value;
 use floodmark_state::keyed::SmallBytes;
 use serde::{Deserialize, Serialize};
 
-use super::collections::{Bag, add_to_bag};
+use super::collections::{Bag, Bagged, add_to_bag};
 use super::function::Function;
 use crate::common::encoding::{EncodedRows, RowDecoder, WORD_BYTES, decode_bigint};
 
@@ -121,6 +121,10 @@ impl Function for Percentile {
 
     fn kept_values(ranks: &Ranks) -> usize {
         ranks.bag.len()
+    }
+
+    fn allocated_bytes(ranks: &Ranks) -> usize {
+        Bagged::allocated_bytes(&ranks.bag) + ranks.cursors.capacity() * size_of::<Cursor>()
     }
 }
 

@@ -44,18 +44,48 @@ pub trait UserAggregate: Send + Sync {
     fn load(&self, bytes: &[u8]) -> Result<UserState>;
 }
 
-/// A user's state is opaque, so this stands in for its size.
-const GUESSED_STATE_BYTES: usize = 64;
+/// A user's state is opaque, so it is taken to need this much, and twice what it takes when it is saved.
+const BOX_BYTES: usize = 64;
+/// After a state has been weighed, the next waits for a step for so many of its bytes.
+const BYTES_PER_STEP: usize = 16;
 
 pub(super) struct UserStates {
     function: Arc<dyn UserAggregate>,
     call: Call,
     states: Vec<Option<UserState>>,
+    /// A moving mean over a sample of the saved states.
+    saved_bytes: usize,
+    steps_until_sample: usize,
+    samples: usize,
 }
 
 impl UserStates {
     pub(super) fn boxed(function: Arc<dyn UserAggregate>, call: Call) -> Box<dyn Accumulator> {
-        Box::new(Self { function, call, states: Vec::new() })
+        Box::new(Self {
+            function,
+            call,
+            states: Vec::new(),
+            saved_bytes: 0,
+            steps_until_sample: 0,
+            samples: 0,
+        })
+    }
+
+    /// Weighs the state of some slot, if enough steps have been taken since the last.
+    fn sample(&mut self, steps: usize) -> Result<()> {
+        const REMEMBERED_SAMPLES: usize = 8;
+        self.steps_until_sample = self.steps_until_sample.saturating_sub(steps);
+        if self.steps_until_sample > 0 || self.states.is_empty() {
+            return Ok(());
+        }
+        self.samples += 1;
+        let first = self.samples.wrapping_mul(0x9E37_79B9) % self.states.len();
+        let Some(state) = self.states[first..].iter().take(64).flatten().next() else { return Ok(()) };
+        let (bytes, weight) =
+            (self.function.save(state)?.len(), self.samples.min(REMEMBERED_SAMPLES).min(self.states.len()));
+        self.saved_bytes = (self.saved_bytes * (weight - 1) + bytes) / weight;
+        self.steps_until_sample = bytes / BYTES_PER_STEP;
+        Ok(())
     }
 
     fn place(&mut self, slot: u32) -> &mut Option<UserState> {
@@ -99,6 +129,7 @@ impl Accumulator for UserStates {
                 Step::Clear { slot } => *self.place(slot) = None,
             }
         }
+        self.sample(steps.len())?;
         build_array(&self.call.data_type, &results)
     }
 
@@ -119,7 +150,7 @@ impl Accumulator for UserStates {
     }
 
     fn size_bytes(&self, live_slots: usize) -> usize {
-        live_slots * GUESSED_STATE_BYTES
+        live_slots * (BOX_BYTES + 2 * self.saved_bytes)
     }
 
     fn ignores_order(&self) -> bool {

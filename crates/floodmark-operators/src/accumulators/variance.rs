@@ -136,7 +136,7 @@ impl Function for DecimalVariance {
         Ok(())
     }
 
-    fn kept_values(Stored(state): &Self::State) -> usize {
-        state.squares.kept_values()
+    fn allocated_bytes(Stored(state): &Self::State) -> usize {
+        state.squares.allocated_bytes()
     }
 }

@@ -170,7 +170,13 @@ impl LastRows {
         self.stated.iter().any(|&column| !is_placeholder(&Value::from_array(changes.column(column), row)))
     }
 
-    fn complete(&mut self, changes: &Rows, keys: &EncodedRows, input: &Input<'_>, output: &mut Output) -> Result<()> {
+    fn complete(
+        &mut self,
+        changes: &Rows,
+        keys: &EncodedRows,
+        input: &Input<'_>,
+        output: &mut Output,
+    ) -> Result<()> {
         if rows_without_nulls(changes, &self.key).is_some_and(|valid| valid.null_count() > 0) {
             bail!(
                 Data,
@@ -300,8 +306,12 @@ impl HotState for LastRows {
     fn load(&mut self, values: &Values) -> Result<()> {
         let mut bytes = values.bytes();
         while !bytes.is_empty() {
-            let (key, history, touched_at, forgotten_at): (&[u8], KeyHistory, Option<EpochMillis>, Option<EpochMillis>) =
-                codec::read(&mut bytes)?;
+            let (key, history, touched_at, forgotten_at): (
+                &[u8],
+                KeyHistory,
+                Option<EpochMillis>,
+                Option<EpochMillis>,
+            ) = codec::read(&mut bytes)?;
             let slot = self.rows.slot(key);
             self.row_bytes += history.size_bytes();
             self.deleted_since_sweep += usize::from(history.plain_deletion().is_some());

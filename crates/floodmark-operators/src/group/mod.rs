@@ -259,7 +259,9 @@ impl GroupAggregate {
                     .map_or(if is_end { Cause::EndOfInput } else { Cause::Clock }, Cause::Row);
             }
         }
-        due.map_or(Ok(()), |(rows, positions)| self.aggregate(&rows, positions, cause, (input.state, input.now), output))
+        due.map_or(Ok(()), |(rows, positions)| {
+            self.aggregate(&rows, positions, cause, (input.state, input.now), output)
+        })
     }
 
     fn aggregate(
@@ -273,7 +275,8 @@ impl GroupAggregate {
         let keys = encode_key(rows, &self.keys);
         state.fetch(keys.iter().map(StateKey::new), self)?;
         self.expire(now)?;
-        let BatchPlan { steps, changes, results: result_count } = self.plan_batch(rows, &keys, positions.as_ref());
+        let BatchPlan { steps, changes, results: result_count } =
+            self.plan_batch(rows, &keys, positions.as_ref());
         let mut arguments = rows.columns().to_vec();
         if self.takes_positions {
             arguments.push(match positions.filter(|_| self.by_position) {

@@ -1,7 +1,7 @@
 //! A group outside memory: its key, its number of rows, when it was last written, its accumulators and its positions.
 
 use floodmark_base::Result;
-use floodmark_state::keyed::StateTable;
+use floodmark_state::keyed::{LOOKAHEAD, StateTable};
 use floodmark_state::{Due, HotState, StateWriter, Unsaved, Values, codec};
 use floodmark_time::{EpochMillis, MAX_WATERMARK};
 
@@ -11,17 +11,23 @@ use super::positions::GroupPositions;
 impl HotState for GroupAggregate {
     fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
         let emitted_at = self.at_end.then_some(MAX_WATERMARK);
+        let pager = writer.pager();
         self.groups.save(writer, |slot, key, group, out| {
-            codec::write(&(key, group.rows, self.lifetimes.touched_at(slot)), out)?;
-            self.accumulators.write_state(slot, out)?;
+            codec::write_bytes(key, out)?;
+            codec::write(&(group.rows, self.lifetimes.touched_at(slot)), out)?;
+            self.accumulators.save_state(slot, pager.as_ref().map(|pager| pager.for_key(key)), out)?;
             self.positions.iter().try_for_each(|positions| positions.write(slot, out))?;
             Ok(Due::at(emitted_at, self.lifetimes.deadline(slot)))
         })
     }
 
     fn load(&mut self, values: &Values) -> Result<()> {
-        let mut bytes = values.bytes();
+        self.accumulators.attach(&values.pages);
+        let (mut bytes, mut soon) = (values.bytes(), values.iter().skip(LOOKAHEAD));
         while !bytes.is_empty() {
+            if let Some((_, mut value)) = soon.next() {
+                self.groups.prefetch_key(codec::read(&mut value)?);
+            }
             let (key, rows, touched_at): (_, _, Option<EpochMillis>) = codec::read(&mut bytes)?;
             let slot = self.groups.slot(key);
             self.groups[slot].rows = rows;

@@ -10,8 +10,8 @@
 use floodmark_base::Result;
 use floodmark_expr::RowKind;
 use floodmark_planner::plan::Join;
-use floodmark_state::{Due, StateWriter, Unsaved, Values};
 use floodmark_state::keyed::{State, Timers};
+use floodmark_state::{Due, StateWriter, Unsaved, Values};
 use floodmark_time::EpochMillis;
 
 use super::log::{RowId, RowLog};
@@ -211,13 +211,19 @@ impl State for IntervalJoin {
     }
 
     fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
-        self.retention.iter().zip(&mut self.matcher.logs).enumerate().try_for_each(|(side, (retention, log))| {
-            let times = &|_, time| match (retention.expiry(time), &retention.timers) {
-                (expiry, Some(_)) => RowTimes { touched_at: None, due: Due::at(Some(expiry), None), expires_at: None },
-                (expiry, None) => RowTimes { touched_at: None, due: Due::NEVER, expires_at: Some(expiry) },
-            };
-            Side { side, packing: None, join_key: None, times }.save(log, writer)
-        })
+        self.retention.iter().zip(&mut self.matcher.logs).enumerate().try_for_each(
+            |(side, (retention, log))| {
+                let times = &|_, time| match (retention.expiry(time), &retention.timers) {
+                    (expiry, Some(_)) => {
+                        RowTimes { touched_at: None, due: Due::at(Some(expiry), None), expires_at: None }
+                    }
+                    (expiry, None) => {
+                        RowTimes { touched_at: None, due: Due::NEVER, expires_at: Some(expiry) }
+                    }
+                };
+                Side { side, packing: None, join_key: None, times }.save(log, writer)
+            },
+        )
     }
 
     fn load(&mut self, values: &Values) -> Result<()> {

@@ -87,7 +87,19 @@ impl RowLog {
     pub(super) fn new(is_append_only: bool) -> Self {
         let (entries, positions, matches, chunks, hot_keys, hasher) = Default::default();
         let buckets = vec![NO_ROW; MIN_BUCKETS];
-        Self { entries, positions, matches, chunks, buckets, used_buckets: 0, hot_keys, hasher, kept: 0, indexed: 0, changes: Changes::new(is_append_only) }
+        Self {
+            entries,
+            positions,
+            matches,
+            chunks,
+            buckets,
+            used_buckets: 0,
+            hot_keys,
+            hasher,
+            kept: 0,
+            indexed: 0,
+            changes: Changes::new(is_append_only),
+        }
     }
 
     pub(super) fn is_append_only(&self) -> bool {

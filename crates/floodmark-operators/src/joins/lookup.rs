@@ -34,7 +34,13 @@ pub fn spec(join: &Join, graph: Graph, right: Stream, session: &SessionContext) 
         });
         let table = table.as_ref().map_err(|error| Error::new(error.kind(), error.to_string()))?.clone();
         let (keys, keeps_unmatched) = (owned.left_keys.clone(), owned.kind == JoinKind::Left);
-        Ok(Box::new(LookupJoin { table, reports_size: is_first, keys, condition: condition.clone(), keeps_unmatched }))
+        Ok(Box::new(LookupJoin {
+            table,
+            reports_size: is_first,
+            keys,
+            condition: condition.clone(),
+            keeps_unmatched,
+        }))
     }))
 }
 

@@ -64,7 +64,11 @@ impl IndexedRows {
 enum Place {
     Memory(Arc<IndexedRows>),
     /// A value is an encoded row with its length.
-    Disk { table: Box<ReadOnlyTable>, decoder: RowDecoder, keys: Vec<usize> },
+    Disk {
+        table: Box<ReadOnlyTable>,
+        decoder: RowDecoder,
+        keys: Vec<usize>,
+    },
 }
 
 /// Its clones share its rows.
@@ -119,7 +123,8 @@ fn run_to_end(graph: Graph, context: &Context) -> Result<()> {
     let mut settings = Settings::default();
     (settings.workers, settings.clock) = (1, context.clock.clone());
     let job = Job::new(graph, settings)?;
-    let (monitor, control, (has_ended, end)) = (job.monitor(), job.control(), std::sync::mpsc::channel::<()>());
+    let (monitor, control, (has_ended, end)) =
+        (job.monitor(), job.control(), std::sync::mpsc::channel::<()>());
     let outer = context.control.clone();
     let outcome = std::thread::scope(|scope| {
         scope.spawn(move || {
@@ -140,7 +145,9 @@ fn run_to_end(graph: Graph, context: &Context) -> Result<()> {
     }
     for source in monitor.report().nodes.iter().filter(|node| node.activity.counts.malformed > 0) {
         let (name, skipped) = (&source.name, source.activity.counts.malformed);
-        context.monitor.notice(&format!("the lookup table {name} has {skipped} malformed records, which were skipped"));
+        context
+            .monitor
+            .notice(&format!("the lookup table {name} has {skipped} malformed records, which were skipped"));
     }
     Ok(())
 }
@@ -164,14 +171,19 @@ impl Loading {
         self.size_bytes += rows.size_bytes() + rows.len() * INDEX_BYTES_PER_ROW;
         self.batches.push(rows);
         // The batches are copied once more at the end, and an Arrow column holds 2 GB at most.
-        if self.writer.is_none() && self.size_bytes <= (self.resources.budget.free_bytes() / 2).min(i32::MAX as usize) {
+        if self.writer.is_none()
+            && self.size_bytes <= (self.resources.budget.free_bytes() / 2).min(i32::MAX as usize)
+        {
             return Ok(());
         }
-        let (writer, mut value) = (self.writer.get_or_insert_with(|| TableWriter::new(&self.resources)), Vec::new());
+        let (writer, mut value) =
+            (self.writer.get_or_insert_with(|| TableWriter::new(&self.resources)), Vec::new());
         for rows in self.batches.drain(..) {
-            for (key, row) in encode_key(&rows, &self.keys).iter().zip(encode(rows.columns(), rows.len()).iter()) {
+            for (key, row) in
+                encode_key(&rows, &self.keys).iter().zip(encode(rows.columns(), rows.len()).iter())
+            {
                 value.clear();
-                codec::write(row, &mut value)?;
+                codec::write_bytes(row, &mut value)?;
                 writer.append(key, &value)?;
             }
         }
@@ -186,7 +198,10 @@ impl Loading {
             (Place::Disk { table, decoder: RowDecoder::of(columns), keys }, memory_bytes)
         } else {
             let rows = if batches.is_empty() {
-                Rows::new(columns.iter().map(|column| new_empty_array(&column.data_type.to_arrow())).collect(), 0)?
+                Rows::new(
+                    columns.iter().map(|column| new_empty_array(&column.data_type.to_arrow())).collect(),
+                    0,
+                )?
             } else {
                 Rows::concat(&batches.iter().collect::<Vec<_>>())?
             };

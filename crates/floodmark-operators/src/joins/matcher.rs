@@ -90,7 +90,10 @@ impl Matcher {
     /// A row arrives or is taken back, and meets these rows of the other side.
     #[inline]
     pub(super) fn meet(&mut self, row: Row, partners: &[RowId], kind: RowKind, cause: Cause) {
-        if !partners.is_empty() || (self.corrects && self.has_lone_results(row.0)) || self.matches_so_far.is_some() {
+        if !partners.is_empty()
+            || (self.corrects && self.has_lone_results(row.0))
+            || self.matches_so_far.is_some()
+        {
             self.partners.extend_from_slice(partners);
             self.actions.push(Action::Meet { row, end: self.partners.len(), kind, cause, is_last: true });
         }
@@ -287,10 +290,10 @@ fn in_order((side, id): Row, partner: RowId) -> [RowId; 2] {
 
 #[inline]
 fn has_lone_results(kind: JoinKind, side: usize) -> bool {
-        match kind {
-            JoinKind::Inner => false,
-            JoinKind::Left | JoinKind::Semi | JoinKind::Anti => side == LEFT,
-            JoinKind::Right => side == RIGHT,
-            JoinKind::Full => true,
-        }
+    match kind {
+        JoinKind::Inner => false,
+        JoinKind::Left | JoinKind::Semi | JoinKind::Anti => side == LEFT,
+        JoinKind::Right => side == RIGHT,
+        JoinKind::Full => true,
+    }
 }

@@ -15,8 +15,8 @@ use std::collections::BTreeSet;
 use floodmark_base::Result;
 use floodmark_expr::{Evaluator, RowKind, Rows, SessionContext, Value, canonical_floats};
 use floodmark_planner::plan::{Join, JoinKind, Plan};
-use floodmark_state::{StateWriter, Unsaved, Values};
 use floodmark_state::keyed::{KeyTable, Lifetimes, SmallBytes, State, tree_bytes};
+use floodmark_state::{StateWriter, Unsaved, Values};
 use floodmark_time::EpochMillis;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -252,7 +252,8 @@ impl State for NotInJoin {
     fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
         self.logs.iter_mut().enumerate().try_for_each(|(side, log)| {
             let times = &|id, _| RowTimes::living(&self.lifetimes[side], id);
-            Side { side, packing: None, join_key: Some(|joined| key_and_value(joined).0), times }.save(log, writer)
+            Side { side, packing: None, join_key: Some(|joined| key_and_value(joined).0), times }
+                .save(log, writer)
         })
     }
 

@@ -6,15 +6,15 @@
 use floodmark_base::Result;
 use floodmark_expr::Rows;
 use floodmark_planner::plan::Join;
-use floodmark_state::{StateWriter, Unsaved, Values};
 use floodmark_state::keyed::{LOOKAHEAD, Lifetimes, State, is_same};
+use floodmark_state::{StateWriter, Unsaved, Values};
 use floodmark_time::EpochMillis;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::log::{RowId, RowLog};
 use super::matcher::Matcher;
-use super::stored::{Record, RowTimes, Side, state_key};
 use super::packing::{PackedRows, Packing};
+use super::stored::{Record, RowTimes, Side, state_key};
 use super::{LEFT, RIGHT, other};
 use crate::Environment;
 use crate::common::encoding::RowDecoder;
@@ -41,7 +41,8 @@ impl RegularJoin {
         let retracts = inputs.map(|input| input.is_updating());
         let rows_can_go = [LEFT, RIGHT].map(|side| retracts[side] || lifetimes[side].is_enabled());
         matcher.packings = [LEFT, RIGHT].map(|side| Packing::new(&inputs[side].columns, rows_can_go[side]));
-        matcher.logs = [LEFT, RIGHT].map(|side| RowLog::new(!rows_can_go[side] && !matcher.has_lone_results(side)));
+        matcher.logs =
+            [LEFT, RIGHT].map(|side| RowLog::new(!rows_can_go[side] && !matcher.has_lone_results(side)));
         let decoders = inputs.map(|input| RowDecoder::of(&input.columns));
         Ok(Self { matcher, lifetimes, retracts, packed: Default::default(), decoders, found: Vec::new() })
     }
@@ -74,7 +75,13 @@ impl RegularJoin {
 
     /// Meets up to `limit` of the partners that are not in memory, and returns how many.
     #[cold]
-    fn meet_on_disk(&mut self, id: RowId, row: Arrival<'_>, limit: usize, context: &mut CallContext<'_>) -> Result<usize> {
+    fn meet_on_disk(
+        &mut self,
+        id: RowId,
+        row: Arrival<'_>,
+        limit: usize,
+        context: &mut CallContext<'_>,
+    ) -> Result<usize> {
         let (side, mut piece, mut met) = (other(row.input()), Vec::new(), 0);
         let mut partners = context.state.read_large(state_key(side, row.key()))?;
         while met < limit && partners.next_piece(&mut piece)? {
@@ -208,7 +215,11 @@ impl State for RegularJoin {
                 let (packed, log) = (self.pack(side, records)?, &mut self.matcher.logs[side]);
                 for (index, record) in records.iter().enumerate() {
                     records.get(index + LOOKAHEAD).inspect(|soon| log.prefetch(soon.key));
-                    let id = log.keep(record.key, &attach(detach(record.bytes).0, packed.get(index)), record.position)?;
+                    let id = log.keep(
+                        record.key,
+                        &attach(detach(record.bytes).0, packed.get(index)),
+                        record.position,
+                    )?;
                     log.set_matches(id, record.matches);
                     log.mark_loaded(id, values.origin);
                     self.lifetimes[side].touch(id, record.touched_at.unwrap_or(values.now));
@@ -227,7 +238,11 @@ impl State for RegularJoin {
     }
 
     fn size_bytes(&self, _row_bytes: usize) -> usize {
-        let lifetimes = self.lifetimes.iter().zip(&self.matcher.logs).map(|(lifetimes, log)| lifetimes.size_bytes(log.len()));
+        let lifetimes = self
+            .lifetimes
+            .iter()
+            .zip(&self.matcher.logs)
+            .map(|(lifetimes, log)| lifetimes.size_bytes(log.len()));
         self.matcher.size_bytes() + lifetimes.sum::<usize>()
     }
 }

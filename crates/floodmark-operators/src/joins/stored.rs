@@ -18,7 +18,9 @@ const LOT_BYTES: usize = 256 << 10;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Record<'a> {
     pub(super) is_right: bool,
+    #[serde(serialize_with = "codec::as_bytes")]
     pub(super) key: &'a [u8],
+    #[serde(serialize_with = "codec::as_bytes")]
     pub(super) bytes: &'a [u8],
     pub(super) position: i64,
     pub(super) matches: u32,
@@ -51,13 +53,15 @@ pub(super) struct RowTimes {
     pub(super) expires_at: Option<EpochMillis>,
 }
 
+type PartOfKey = fn(&[u8]) -> &[u8];
+
 /// How one side is saved.
 pub(super) struct Side<'a> {
     pub(super) side: usize,
     /// If its rows are packed.
     pub(super) packing: Option<&'a Packing>,
     /// The join's key within one of the log's, if that has more.
-    pub(super) join_key: Option<fn(&[u8]) -> &[u8]>,
+    pub(super) join_key: Option<PartOfKey>,
     /// It gets a row's id and [position](RowLog::position).
     pub(super) times: &'a dyn Fn(RowId, i64) -> RowTimes,
 }
@@ -77,7 +81,9 @@ impl Side<'_> {
                     Some(_) => firsts.push(start),
                     None => break,
                 }
-                bytes += 1 + growth_bytes + rows[start..].iter().map(|&id| log.row(id).len() + growth_bytes).sum::<usize>();
+                bytes += 1
+                    + growth_bytes
+                    + rows[start..].iter().map(|&id| log.row(id).len() + growth_bytes).sum::<usize>();
             }
             while bytes < LOT_BYTES
                 && let Some(id) = log.take_new_row()

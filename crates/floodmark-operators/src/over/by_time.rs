@@ -10,8 +10,8 @@ use std::collections::VecDeque;
 use floodmark_base::{Batch, Result};
 use floodmark_expr::Rows;
 use floodmark_planner::plan::{Over, OverFrame};
-use floodmark_state::{StateWriter, Unsaved, Values};
 use floodmark_state::keyed::{KeyValue, KeyedState, State};
+use floodmark_state::{StateWriter, Unsaved, Values};
 use floodmark_time::EpochMillis;
 use serde::{Deserialize, Serialize};
 
@@ -292,7 +292,8 @@ impl State for TimedOver {
     }
 
     fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
-        self.state.save_with(writer, |slot, out| self.work.accumulators.write_state(slot, out))
+        self.state
+            .save_with(writer, |slot, _, paging, out| self.work.accumulators.save_state(slot, paging, out))
     }
 
     fn unsaved(&self) -> Unsaved {
@@ -304,7 +305,8 @@ impl State for TimedOver {
     }
 
     fn load(&mut self, values: &Values) -> Result<()> {
-        self.state.load_with(values, |slot, mut state| {
+        self.work.accumulators.attach(&values.pages);
+        self.state.load_with(values, |slot, _, mut state| {
             self.work.expect_results_of(state.len());
             self.work.accumulators.merge_state(slot, &mut state)
         })

@@ -66,7 +66,8 @@ impl KeyValue for Search {
 
     #[inline]
     fn allocated_bytes(&self) -> usize {
-        self.rows.capacity() * size_of::<SeenRow>() + self.attempt.branches.len().saturating_sub(1) * size_of::<Branch>() * 2
+        self.rows.capacity() * size_of::<SeenRow>()
+            + self.attempt.branches.len().saturating_sub(1) * size_of::<Branch>() * 2
     }
 }
 

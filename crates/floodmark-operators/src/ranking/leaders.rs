@@ -1,22 +1,24 @@
 //! One key's rows in the order of their ranks.
 
 use std::cmp::Ordering;
-use std::collections::BTreeSet;
 
-use floodmark_state::keyed::{KeyValue, SmallBytes, SmallSet, compare, tree_bytes};
+use floodmark_base::Result;
+use floodmark_state::keyed::{KeyValue, SmallBytes, SmallSet, compare};
 use floodmark_state::order_by_key;
+use floodmark_state::paged::{Pages, Paging};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::reserve::Reserve;
 use crate::row_operator::RowBytes;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Ranked {
     /// Its sort key, and then its position if it has one.
-    order: SmallBytes,
+    pub(super) order: SmallBytes,
     position_len: u16,
     /// Decides between rows that still tie.
-    sequence: i64,
+    pub(super) sequence: i64,
     pub(super) bytes: RowBytes,
 }
 order_by_key!(Ranked, |row| (Bytes(&row.order), row.sequence));
@@ -72,15 +74,6 @@ impl PartialOrd for Bytes<'_> {
     }
 }
 
-/// What is needed only if rows can be taken back.
-#[derive(Default, Serialize, Deserialize)]
-struct Reserve {
-    /// The rows that move up when a leader goes.
-    followers: BTreeSet<Ranked>,
-    /// Every row's hash, position and sequence, to find it among many that tie.
-    hashes: BTreeSet<(u64, Box<[u8]>, i64)>,
-}
-
 /// How rows are ranked.
 #[derive(Clone, Copy)]
 pub(super) struct Rules {
@@ -128,7 +121,7 @@ impl<'de> Deserialize<'de> for Leaders {
         rows.into_iter().for_each(|row| top.insert(migrate(row)));
         let reserve = reserve.map(|(followers, hashes)| {
             let hashes = hashes.into_iter().map(|(hash, sequence)| (hash, Box::default(), sequence));
-            Box::new(Reserve {
+            Box::new(Reserve::Memory {
                 followers: followers.into_iter().map(migrate).collect(),
                 hashes: hashes.collect(),
             })
@@ -139,17 +132,16 @@ impl<'de> Deserialize<'de> for Leaders {
 
 impl KeyValue for Leaders {
     fn rows(&self) -> usize {
-        self.top.len() + self.reserve.as_ref().map_or(0, |reserve| reserve.followers.len())
+        self.top.len() + self.reserve.as_ref().map_or(0, |reserve| reserve.rows_in_memory())
+    }
+
+    fn is_vacant(&self) -> bool {
+        self.top.is_empty() && self.reserve.as_ref().is_none_or(|reserve| reserve.is_empty())
     }
 
     #[inline]
     fn allocated_bytes(&self) -> usize {
-        let reserve = self.reserve.as_ref().map_or(0, |reserve| {
-            size_of::<Reserve>()
-                + tree_bytes::<Ranked>(reserve.followers.len())
-                + tree_bytes::<(u64, Box<[u8]>, i64)>(reserve.hashes.len())
-        });
-        self.top.allocated_bytes() + reserve
+        self.top.allocated_bytes() + self.reserve.as_ref().map_or(0, |reserve| reserve.allocated_bytes())
     }
 }
 
@@ -171,7 +163,7 @@ impl Leaders {
         bytes: &[u8],
         rules: Rules,
         report: impl FnOnce(&SmallSet<Ranked>, &Ranked),
-    ) {
+    ) -> Result<()> {
         self.arrivals += 1;
         let sequence = if rules.latest_wins_ties { -self.arrivals } else { self.arrivals };
         let row = Ranked::new(place, sequence, bytes);
@@ -185,9 +177,10 @@ impl Leaders {
         };
         if rules.retracts {
             let reserve = self.reserve.get_or_insert_default();
-            reserve.hashes.insert((xxh3_64(bytes), place.position.into(), sequence));
-            reserve.followers.extend(follower);
+            reserve.add_hash((xxh3_64(bytes), place.position.into(), sequence))?;
+            follower.map(|row| reserve.add_follower(row)).transpose()?;
         }
+        Ok(())
     }
 
     /// Takes back such a row: the one at that position, or else the earliest. If it was within the limit, `report`
@@ -197,23 +190,49 @@ impl Leaders {
         place: Place<'_>,
         bytes: &[u8],
         report: impl FnOnce(&SmallSet<Ranked>, &Ranked),
-    ) {
-        let Some(reserve) = &mut self.reserve else { return };
-        let hash = xxh3_64(bytes);
-        let first_from = |position: &[u8]| {
-            reserve.hashes.range((hash, position.into(), i64::MIN)..).next().filter(|found| found.0 == hash)
+    ) -> Result<()> {
+        let Some(reserve) = &mut self.reserve else { return Ok(()) };
+        let Some((_, position, sequence)) = reserve.take_hash(xxh3_64(bytes), place.position)? else {
+            return Ok(());
         };
-        let own = first_from(place.position).filter(|found| *found.1 == *place.position);
-        let Some(found) = own.or_else(|| first_from(&[])).cloned() else { return };
-        reserve.hashes.remove(&found);
-        let place = Ranked::new(Place { position: &found.1, ..place }, found.2, &[]);
-        let Some(row) = self.top.take(&place) else {
-            reserve.followers.remove(&place);
-            return;
-        };
-        if let Some(follower) = reserve.followers.pop_first() {
-            self.top.insert(follower);
-        }
+        let place = Ranked::new(Place { position: &position, ..place }, sequence, &[]);
+        let Some(row) = self.top.take(&place) else { return reserve.remove_follower(&place) };
+        reserve.pop_follower()?.into_iter().for_each(|follower| self.top.insert(follower));
         report(&self.top, &row);
+        Ok(())
+    }
+
+    /// Moves what it can into pages, if that is much. If it `emits_once` and no row is taken back, that is every row.
+    pub(super) fn page_out(&mut self, paging: &Paging<'_>, rules: Rules, emits_once: bool) -> Result<()> {
+        let moves_top = emits_once && !rules.retracts;
+        let movable_bytes = self.allocated_bytes() - if moves_top { 0 } else { self.top.allocated_bytes() };
+        if movable_bytes < paging.least_bytes || (self.reserve.is_none() && !moves_top) {
+            return Ok(());
+        }
+        let reserve = self.reserve.get_or_insert_default();
+        reserve.page_out(paging)?;
+        while moves_top && let Some(row) = self.top.pop_first() {
+            reserve.add_follower(row)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn attach(&mut self, pages: &Pages) {
+        self.reserve.iter_mut().for_each(|reserve| reserve.attach(pages));
+    }
+
+    /// Visits the rows up to the limit, in order.
+    pub(super) fn visit_top(
+        mut self,
+        rules: Rules,
+        mut visit: impl FnMut(usize, &Ranked) -> Result<()>,
+    ) -> Result<()> {
+        let Some(mut moved) = self.reserve.take().filter(|_| !rules.retracts) else {
+            return self.top.iter().enumerate().try_for_each(|(index, row)| visit(index, row));
+        };
+        while let Some(row) = self.top.pop_first() {
+            moved.add_follower(row)?;
+        }
+        moved.visit_followers(rules.limit, visit)
     }
 }

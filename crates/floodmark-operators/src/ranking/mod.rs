@@ -2,4 +2,5 @@
 
 pub mod deduplicate;
 mod leaders;
+mod reserve;
 pub mod top_n;

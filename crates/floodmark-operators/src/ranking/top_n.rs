@@ -4,7 +4,9 @@ use floodmark_base::Result;
 use floodmark_expr::RowKind;
 use floodmark_expr::RowKind::{Delete, Insert, UpdateAfter, UpdateBefore};
 use floodmark_planner::plan::{Column, Node, Plan, Rank, SortKey};
-use floodmark_state::keyed::{KeyValue, KeyedState, SmallSet, compare};
+use floodmark_state::keyed::{KeyValue, KeyedState, SmallSet, State, compare};
+use floodmark_state::{StateWriter, Unsaved, Values};
+use floodmark_time::EpochMillis;
 
 use super::leaders::{Leaders, Place, Ranked, Rules};
 use crate::Environment;
@@ -177,7 +179,7 @@ struct TopN {
 }
 
 impl RowOperator for TopN {
-    keeps_state!(state: KeyedState<Leaders>);
+    keeps_state!(Self);
 
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
@@ -205,11 +207,11 @@ impl RowOperator for TopN {
         };
         state.update(slot, |leaders| {
             if enters {
-                leaders.add(place, bytes, *rules, report);
+                leaders.add(place, bytes, *rules, report)
             } else {
-                leaders.retract(place, bytes, report);
+                leaders.retract(place, bytes, report)
             }
-        });
+        })?;
         changes.results.flush_if_full(context)
     }
 
@@ -219,14 +221,15 @@ impl RowOperator for TopN {
     }
 
     fn on_timers(&mut self, context: &mut CallContext<'_>) -> Result<()> {
-        let changes = &mut self.changes;
+        let (changes, rules) = (&mut self.changes, self.rules);
         self.state.fire(context.fire_until, |state, slot, time, _| {
             let (leaders, cause) = (state.update(slot, std::mem::take), context.timer(time, state.key(slot)));
-            for (index, row) in leaders.top.iter().enumerate().skip(changes.skipped) {
-                changes.push(Insert, (row, row.position()), index, cause);
-                changes.results.flush_if_full(context)?;
-            }
-            Ok(())
+            leaders.visit_top(rules, |index, row| {
+                if index >= changes.skipped {
+                    changes.push(Insert, (row, row.position()), index, cause);
+                }
+                changes.results.flush_if_full(context)
+            })
         })
     }
 
@@ -236,5 +239,49 @@ impl RowOperator for TopN {
 
     fn is_complete(&self) -> bool {
         self.can_complete && self.state.rows() >= self.rules.limit
+    }
+}
+
+impl State for TopN {
+    #[inline]
+    fn next_timer(&self) -> Option<EpochMillis> {
+        self.state.next_timer()
+    }
+
+    fn waiting(&self) -> usize {
+        self.state.waiting()
+    }
+
+    fn next_expiry(&self) -> Option<EpochMillis> {
+        self.state.next_expiry()
+    }
+
+    fn expire(&mut self, now: EpochMillis) {
+        self.state.expire(now);
+    }
+
+    fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
+        self.state.save_with(writer, |_, leaders, paging, _| {
+            paging.map_or(Ok(()), |paging| leaders.page_out(&paging, self.rules, self.emits_once))
+        })
+    }
+
+    fn load(&mut self, values: &Values) -> Result<()> {
+        self.state.load_with(values, |_, leaders, _| {
+            leaders.attach(&values.pages);
+            Ok(())
+        })
+    }
+
+    fn unsaved(&self) -> Unsaved {
+        self.state.unsaved()
+    }
+
+    fn timing(&self) -> Vec<Option<i64>> {
+        self.state.timing()
+    }
+
+    fn size_bytes(&self, row_bytes: usize) -> usize {
+        self.state.size_bytes(row_bytes)
     }
 }

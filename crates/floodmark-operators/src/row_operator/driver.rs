@@ -56,7 +56,17 @@ impl<O: RowOperator> Driver<O> {
     ) -> Result<Self> {
         let is_processing_time = inputs.iter().any(|(reading, _)| reading.is_processing_time());
         let operator = create()?;
-        Ok(Self { operator, create, duties, inputs, firings, is_processing_time, flush_at: None, rows_seen: 0, bytes_seen: 0 })
+        Ok(Self {
+            operator,
+            create,
+            duties,
+            inputs,
+            firings,
+            is_processing_time,
+            flush_at: None,
+            rows_seen: 0,
+            bytes_seen: 0,
+        })
     }
 
     fn read(&mut self, index: usize, input: &mut Input<'_>, output: &Output) -> Result<Option<Arrivals>> {
@@ -134,7 +144,12 @@ impl<O: RowOperator> Driver<O> {
 
     /// `last` is the last watermark of the call.
     #[inline]
-    fn advance(&mut self, watermark: EpochMillis, last: EpochMillis, context: &mut CallContext<'_>) -> Result<()> {
+    fn advance(
+        &mut self,
+        watermark: EpochMillis,
+        last: EpochMillis,
+        context: &mut CallContext<'_>,
+    ) -> Result<()> {
         if context.state.next_timer().is_some_and(|time| time <= watermark) {
             self.fire_from_disk(watermark, last, context)?;
         }
@@ -143,7 +158,12 @@ impl<O: RowOperator> Driver<O> {
     }
 
     #[cold]
-    fn fire_from_disk(&mut self, watermark: EpochMillis, last: EpochMillis, context: &mut CallContext<'_>) -> Result<()> {
+    fn fire_from_disk(
+        &mut self,
+        watermark: EpochMillis,
+        last: EpochMillis,
+        context: &mut CallContext<'_>,
+    ) -> Result<()> {
         while context.state.next_timer().is_some_and(|time| time <= watermark) {
             self.finish_work(context)?;
             context.state.count_memory(self)?;
@@ -159,7 +179,11 @@ impl<O: RowOperator> Driver<O> {
 
     /// The timers of this call have made it spill, and there are more rows.
     #[cold]
-    fn resume_after_spill(&mut self, batches: &[Option<Arrivals>], context: &mut CallContext<'_>) -> Result<()> {
+    fn resume_after_spill(
+        &mut self,
+        batches: &[Option<Arrivals>],
+        context: &mut CallContext<'_>,
+    ) -> Result<()> {
         self.finish_work(context)?;
         for (input, batch) in batches.iter().enumerate() {
             batch.iter().for_each(|batch| self.operator.on_batch(input, &batch.rows));

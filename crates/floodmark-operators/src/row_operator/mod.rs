@@ -123,8 +123,7 @@ pub enum Need {
     Sequence,
 }
 
-type Factory =
-    dyn Fn(Duties, Vec<(Reading, LateRows)>) -> Result<Box<dyn Operator>> + Send + Sync;
+type Factory = dyn Fn(Duties, Vec<(Reading, LateRows)>) -> Result<Box<dyn Operator>> + Send + Sync;
 
 /// An operator, ready to be added to a graph.
 pub struct Blueprint {
@@ -152,8 +151,9 @@ impl Blueprint {
         let state_name = state_name(name, &inputs[0].0.columns, &inputs[0].1.keys, &details);
         let firings = Firings::new(&inputs[0].0.columns, &inputs[0].1);
         let create = Arc::new(create);
-        let factory: Arc<Factory> =
-            Arc::new(move |duties, inputs| Ok(Box::new(Driver::new(create.clone(), duties, inputs, firings.clone())?)));
+        let factory: Arc<Factory> = Arc::new(move |duties, inputs| {
+            Ok(Box::new(Driver::new(create.clone(), duties, inputs, firings.clone())?))
+        });
         Ok(Self {
             name,
             state_name,

@@ -121,7 +121,8 @@ impl Keys {
 
     pub(super) fn save(&mut self, writer: &mut StateWriter, with_positions: bool) -> Result<()> {
         self.kept.save(writer, |slot, key, kept, out| {
-            let (rows, positions): (Vec<_>, Vec<_>) = kept.iter().map(|kept| (&kept.row, &kept.position)).unzip();
+            let (rows, positions): (Vec<_>, Vec<_>) =
+                kept.iter().map(|kept| (&kept.row, &kept.position)).unzip();
             codec::write(&(key, self.lifetimes.touched_at(slot), rows), out)?;
             if with_positions {
                 codec::write_extension(&positions, out)?;
@@ -141,14 +142,19 @@ impl Keys {
             for (index, row) in rows.into_iter().enumerate() {
                 let position = positions.get(index).copied().unwrap_or_default();
                 match self.memory {
-                    Memory::Rows { .. } if !row.is_empty() => _ = self.apply(key, RowKind::Insert, row, position, touched_at),
+                    Memory::Rows { .. } if !row.is_empty() => {
+                        _ = self.apply(key, RowKind::Insert, row, position, touched_at)
+                    }
                     Memory::LastPosition => _ = self.is_last(key, position, touched_at),
                     _ => {}
                 }
             }
             if let Some(slot) = self.kept.find(key) {
                 self.kept.mark_loaded(slot, values.origin);
-                self.woken.extend((self.memory == Memory::LastPosition && values.origin == Origin::Outdated).then_some(slot));
+                self.woken.extend(
+                    (self.memory == Memory::LastPosition && values.origin == Origin::Outdated)
+                        .then_some(slot),
+                );
             }
         }
         Ok(())
@@ -176,11 +182,14 @@ fn find_retracted(rows: &[Kept], row: &[u8], position: &[u8], memory: Memory) ->
 
 #[cfg(test)]
 mod tests {
+    use floodmark_state::{StateBackend, StateResources};
+
     use super::*;
 
     #[test]
     fn a_stored_state_of_version_1_is_read() {
-        let (mut keys, mut values) = (Keys::new(Memory::Rows { is_unique: false }, Some(10)), Values::new(Origin::Unsaved, 0));
+        let mut values = StateBackend::new(&StateResources::unlimited(), (0, 0)).values(Origin::Unsaved);
+        let mut keys = Keys::new(Memory::Rows { is_unique: false }, Some(10));
         values.push(0, b"\x01k\x01\x0a\x02\x03old\x03new");
         keys.load(&values).unwrap();
         assert!(keys.lifetimes.next().is_some_and(|due| due >= 15));

@@ -106,17 +106,16 @@ pub fn spec(
     let columns: Vec<_> = plan.columns.iter().map(|column| column.data_type.kind.to_string()).collect();
     let (own_key, decoder) = (key.to_vec(), RowDecoder::of(&plan.columns));
     let ttl_ms = environment.ttl_ms;
-    let spec =
-        OperatorSpec::new(state_name("UPSERT", &plan.columns, key, &columns.join(", ")), move |_| {
-            Ok(Box::new(Upsert {
-                key: own_key.clone(),
-                decoder: decoder.clone(),
-                by_position,
-                deletions_are_final,
-                keys: Keys::new(memory, ttl_ms),
-                delays: Delays::default(),
-            }))
-        });
+    let spec = OperatorSpec::new(state_name("UPSERT", &plan.columns, key, &columns.join(", ")), move |_| {
+        Ok(Box::new(Upsert {
+            key: own_key.clone(),
+            decoder: decoder.clone(),
+            by_position,
+            deletions_are_final,
+            keys: Keys::new(memory, ttl_ms),
+            delays: Delays::default(),
+        }))
+    });
     spec.without_waiting().input(stream, RowsExchange::new(&plan.columns, key))
 }
 
@@ -145,7 +144,14 @@ impl Changes {
 }
 
 impl Upsert {
-    fn take_rows(&mut self, rows: &Rows, keys: &EncodedRows, input: &Input<'_>, changes: &mut Changes, output: &mut Output) {
+    fn take_rows(
+        &mut self,
+        rows: &Rows,
+        keys: &EncodedRows,
+        input: &Input<'_>,
+        changes: &mut Changes,
+        output: &mut Output,
+    ) {
         let encoded = encode(rows.columns(), rows.len());
         let positions =
             self.by_position.then(|| positions::of_input(rows, 0, input.watermark, output)).flatten();
@@ -233,7 +239,8 @@ impl HotState for Upsert {
 
     /// What it keeps depends on whether its input is live, and what it no longer needs must go.
     fn timing(&self) -> Vec<Option<i64>> {
-        let memory = [Memory::Nothing, Memory::LastPosition].iter().position(|memory| *memory == self.keys.memory);
+        let memory =
+            [Memory::Nothing, Memory::LastPosition].iter().position(|memory| *memory == self.keys.memory);
         vec![self.keys.lifetimes.ttl_ms(), memory.map(|index| index as i64)]
     }
 }

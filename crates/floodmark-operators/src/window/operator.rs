@@ -10,9 +10,9 @@ use floodmark_runtime::monitor::{FailingRows, Pending};
 use floodmark_runtime::{Event, Input, Operator, Output, PassOn};
 use floodmark_state::keyed::{LOOKAHEAD, Slots, StateTable};
 use floodmark_state::{StateBackend, StateKey};
-use floodmark_time::window::TimeDomain;
 use floodmark_time::calendar::ShowWindow;
 use floodmark_time::lifecycle::{Phase, fire_time, phase};
+use floodmark_time::window::TimeDomain;
 use floodmark_time::{EpochMillis, MAX_WATERMARK, MIN_WATERMARK};
 
 use super::results::{Cause, Results};
@@ -151,10 +151,16 @@ impl<S: WindowState> WindowOperator<S> {
     }
 
     /// Brings back the keys of a call's rows and partial aggregates.
-    fn fetch(&mut self, keys: Option<&EncodedRows>, partials: Option<&Rows>, state: &mut StateBackend) -> Result<()> {
+    fn fetch(
+        &mut self,
+        keys: Option<&EncodedRows>,
+        partials: Option<&Rows>,
+        state: &mut StateBackend,
+    ) -> Result<()> {
         let partials = partials.filter(|_| state.has_spilled_keys());
         let partial_keys = partials.map(|partials| fold::partial_keys(partials, 0..partials.len()));
-        state.fetch(keys.into_iter().chain(&partial_keys).flat_map(EncodedRows::iter).map(StateKey::new), self)
+        state
+            .fetch(keys.into_iter().chain(&partial_keys).flat_map(EncodedRows::iter).map(StateKey::new), self)
     }
 
     fn arrive(&mut self, rows: Rows, keys: EncodedRows, now: EpochMillis) -> Result<Arrived> {
@@ -389,7 +395,11 @@ impl<S: WindowState> Operator for WindowOperator<S> {
         if let Some(revisions) = &mut self.results.revisions {
             revisions.forget_closed(self.spec.emit.allowed_lateness_ms, self.watermark)?;
             for key in std::mem::take(&mut revisions.revised_keys).iter() {
-                self.state.keys().find(key).into_iter().for_each(|slot| self.state.keys_mut().mark_changed(slot));
+                self.state
+                    .keys()
+                    .find(key)
+                    .into_iter()
+                    .for_each(|slot| self.state.keys_mut().mark_changed(slot));
             }
         }
         self.state.sweep();
@@ -405,7 +415,11 @@ impl<S: WindowState> Operator for WindowOperator<S> {
     }
 
     fn time_domain(&self) -> Option<TimeDomain> {
-        Some(if self.spec.clock_delay_ms.is_some() { TimeDomain::ProcessingTime } else { TimeDomain::EventTime })
+        Some(if self.spec.clock_delay_ms.is_some() {
+            TimeDomain::ProcessingTime
+        } else {
+            TimeDomain::EventTime
+        })
     }
 
     fn failing_rows(&self) -> Option<FailingRows> {

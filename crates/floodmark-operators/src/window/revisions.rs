@@ -107,8 +107,12 @@ impl Revisions {
                 let own = last_results(results).filter_map(|(key, values)| Some((number_of(key)?, values)));
                 own.for_each(|(number, values)| visit(number, window, values));
             } else {
-                let values_of = |(number, key): (usize, &&[u8])| Some((number, results[results.find(key)?].as_deref()?));
-                keys.iter().enumerate().filter_map(values_of).for_each(|(number, values)| visit(number, window, values));
+                let values_of =
+                    |(number, key): (usize, &&[u8])| Some((number, results[results.find(key)?].as_deref()?));
+                keys.iter()
+                    .enumerate()
+                    .filter_map(values_of)
+                    .for_each(|(number, values)| visit(number, window, values));
             }
         }
     }
@@ -142,11 +146,13 @@ impl Delayed {
         let mut entries = self.windows.range(..);
         while let Some(first) = entries.next() {
             let window = first.0;
-            let some = std::iter::once(first).chain(entries.clone()).take_while(|(other, _)| *other == window);
+            let some =
+                std::iter::once(first).chain(entries.clone()).take_while(|(other, _)| *other == window);
             if some.clone().nth(keys.len()).is_none() {
                 some.filter_map(|(_, key)| number_of(key)).for_each(|number| visit(number, window));
             } else {
-                let own = (0..keys.len()).filter(|&number| self.windows.contains(&(window, keys[number].into())));
+                let own =
+                    (0..keys.len()).filter(|&number| self.windows.contains(&(window, keys[number].into())));
                 own.for_each(|number| visit(number, window));
             }
             let Some(start) = window.start.checked_add(1) else { break };

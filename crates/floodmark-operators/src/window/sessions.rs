@@ -279,7 +279,10 @@ impl WindowState for Sessions {
     }
 
     fn due_of(&self, parts: &[Part], watermark: i64) -> i64 {
-        parts.first().and_then(|part| self.keys[part.key].due(watermark, self.lateness_ms)).unwrap_or(MAX_WATERMARK)
+        parts
+            .first()
+            .and_then(|part| self.keys[part.key].due(watermark, self.lateness_ms))
+            .unwrap_or(MAX_WATERMARK)
     }
 
     fn slot_of(&mut self, key: u32, window: Window, slots: &mut Slots) -> u32 {
@@ -293,7 +296,8 @@ impl WindowState for Sessions {
     fn size_bytes(&self) -> usize {
         let earlier_sessions = self.len.saturating_sub(self.keys.len());
         // A key's tree has room for eleven at least.
-        let earlier_bytes = (2 * earlier_sessions + 10 * earlier_sessions.min(self.keys.len())) * size_of::<(i64, Session)>();
+        let earlier_bytes =
+            (2 * earlier_sessions + 10 * earlier_sessions.min(self.keys.len())) * size_of::<(i64, Session)>();
         self.keys.size_bytes() + self.timers.size_bytes() + earlier_bytes
     }
 }

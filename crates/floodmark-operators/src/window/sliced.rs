@@ -86,7 +86,11 @@ impl Sliced {
     }
 
     /// The same among some slices. `first_end_after` gives the end of the first of them that ends after a time.
-    fn first_unfired_with(&self, watermark: i64, first_end_after: impl FnOnce(i64) -> Option<i64>) -> Option<Window> {
+    fn first_unfired_with(
+        &self,
+        watermark: i64,
+        first_end_after: impl FnOnce(i64) -> Option<i64>,
+    ) -> Option<Window> {
         let next = self.slicing.window_after(watermark.checked_add(1).filter(|&time| time < MAX_WATERMARK)?);
         let slice = first_end_after(next.start)?;
         Some(if slice <= next.end { next } else { self.slicing.window_after(slice - 1) })
@@ -334,7 +338,9 @@ impl WindowState for Sliced {
             let bounds = Window { start: end.saturating_sub(self.slicing.slice_ms), end };
             let part = |(key, slot)| Part { key, bounds, slot };
             if slice.dense().is_none() && slice.len() < keys.len() {
-                parts.extend(slice.cells().into_iter().filter(|(key, _)| keys.binary_search(key).is_ok()).map(part));
+                parts.extend(
+                    slice.cells().into_iter().filter(|(key, _)| keys.binary_search(key).is_ok()).map(part),
+                );
             } else {
                 parts.extend(keys.iter().filter_map(|&key| Some((key, slice.get(key)?))).map(part));
             }

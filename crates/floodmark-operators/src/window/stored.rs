@@ -52,7 +52,9 @@ impl<S: WindowState> WindowOperator<S> {
             notes.push((number, Stored::LastResult { key: keys[number], window, values }));
         });
         for ((window, key), error) in &revisions.failures {
-            notes.extend(number_of(key).map(|number| (number, Stored::Failure { key, window: *window, error })));
+            notes.extend(
+                number_of(key).map(|number| (number, Stored::Failure { key, window: *window, error })),
+            );
         }
         for (delayed, is_late) in [(&self.early_results, false), (&self.late_results, true)] {
             delayed.visit(&keys, number_of, |number, window| {
@@ -64,9 +66,17 @@ impl<S: WindowState> WindowOperator<S> {
     }
 
     /// `lot` has the slots of changed keys in ascending order, each with whether it has been saved before.
-    fn save_lot(&self, lot: &[(u32, bool)], writer: &mut StateWriter) -> Result<()> {
+    fn save_lot(&mut self, lot: &[(u32, bool)], writer: &mut StateWriter) -> Result<()> {
         let slots: Vec<_> = lot.iter().map(|(slot, _)| *slot).collect();
-        let (parts, notes) = (self.state.parts_of(&slots), self.notes_of(&slots));
+        let parts = self.state.parts_of(&slots);
+        if let Some(pager) = writer.pager() {
+            for part in &parts {
+                self.results
+                    .accumulators
+                    .page_out(part.slot, &pager.for_key(self.state.keys().key(part.key)))?;
+            }
+        }
+        let notes = self.notes_of(&slots);
         let (mut parts, mut notes) = (&parts[..], &notes[..]);
         for (number, &(slot, was_saved)) in lot.iter().enumerate() {
             let (own_parts, own_notes);
@@ -99,7 +109,9 @@ impl<S: WindowState> WindowOperator<S> {
         }
         let due = self.spec.clock.instant(due);
         match self.spec.clock_delay_ms {
-            Some(delay_ms) => Due::at(Some(MAX_WATERMARK), by_clock.into_iter().chain([due.saturating_add(delay_ms)]).min()),
+            Some(delay_ms) => {
+                Due::at(Some(MAX_WATERMARK), by_clock.into_iter().chain([due.saturating_add(delay_ms)]).min())
+            }
             None => Due::at(Some(due), by_clock),
         }
     }
@@ -116,12 +128,21 @@ impl<S: WindowState> WindowOperator<S> {
                     loaded(&mut self.state, key);
                 }
                 Stored::LastResult { key, window, values } => {
-                    self.results.revisions.get_or_insert_default().revise(key, window, Some(values), |_, _| {});
+                    self.results.revisions.get_or_insert_default().revise(
+                        key,
+                        window,
+                        Some(values),
+                        |_, _| {},
+                    );
                 }
                 Stored::Delayed { key, window, is_late: false } => self.early_results.add(key, window, 0),
                 Stored::Delayed { key, window, is_late: true } => self.late_results.add(key, window, 0),
                 Stored::Failure { key, window, error } => {
-                    self.results.revisions.get_or_insert_default().set_failure(key, window, Some(error.to_owned()));
+                    self.results.revisions.get_or_insert_default().set_failure(
+                        key,
+                        window,
+                        Some(error.to_owned()),
+                    );
                 }
                 Stored::Watermark(watermark) => self.watermark = self.watermark.max(watermark),
             }
@@ -148,6 +169,7 @@ impl<S: WindowState> HotState for WindowOperator<S> {
     }
 
     fn load(&mut self, values: &Values) -> Result<()> {
+        self.results.accumulators.attach(&values.pages);
         self.load_records(values.bytes(), |state, key| state.keys_mut().mark_loaded(key, values.origin))
     }
 

@@ -132,8 +132,11 @@ impl<'a> Scheduler<'a> {
             if env.context.is_checkpointing {
                 env.context.monitor.tell(|_| true, |observer| observer.on_checkpoint())?;
             }
-            match env.shared.settings.checkpoint_store.clone().filter(|_| !snapshot.state.sections.is_empty()) {
-                Some(store) => self.upload = Some(Upload::start(snapshot, barrier, store, env.context.clone())?),
+            match env.shared.settings.checkpoint_store.clone().filter(|_| !snapshot.state.sections.is_empty())
+            {
+                Some(store) => {
+                    self.upload = Some(Upload::start(snapshot, barrier, store, env.context.clone())?)
+                }
                 None => done = Some(snapshot),
             }
         } else {

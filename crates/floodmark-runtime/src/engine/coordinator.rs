@@ -255,7 +255,8 @@ impl<'a> Coordinator<'a> {
         let (mut sections, mut files, mut committables) = (Vec::new(), Vec::new(), Vec::new());
         let has_output = round.snapshots.iter().any(|snapshot| snapshot.has_output);
         let mut written_bytes = round.snapshots.iter().map(|snapshot| snapshot.written_bytes).sum();
-        let longest_pause = round.snapshots.iter().map(|snapshot| snapshot.longest_pause).max().unwrap_or_default();
+        let longest_pause =
+            round.snapshots.iter().map(|snapshot| snapshot.longest_pause).max().unwrap_or_default();
         for snapshot in round.snapshots {
             for (source, (partitions, has_ended)) in sources.iter_mut().zip(snapshot.sources) {
                 source.partitions.extend(partitions);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use floodmark_base::{Result, io_error};
 use floodmark_state::budget::Budget;
-use floodmark_state::{StateResources, Storage};
 use floodmark_state::checkpoint::{Checkpoint, Claim, random_id};
+use floodmark_state::{StateResources, Storage};
 
 use super::coordinator::{Coordinator, Mailbox};
 use super::decode_pool::DecodePool;
@@ -102,7 +102,11 @@ impl Launch<'_> {
         let Settings { state_folder, checkpoint_store, .. } = self.settings;
         StateResources {
             budget: Arc::new(Budget::new(self.settings.state_budget_bytes(), shared.local_workers.len())),
-            storage: Arc::new(Storage::new(state_folder.as_deref(), checkpoint_store.clone(), shared.run.attempt)),
+            storage: Arc::new(Storage::new(
+                state_folder.as_deref(),
+                checkpoint_store.clone(),
+                shared.run.attempt,
+            )),
         }
     }
 

@@ -146,9 +146,11 @@ impl<'a> OperatorStage<'a> {
         if has_messages || has_ticked {
             self.send()?;
         }
-        let needs_tending = matches!(&self.body, Body::Operator { operator, .. } if operator.state.needs_tending());
+        let needs_tending =
+            matches!(&self.body, Body::Operator { operator, .. } if operator.state.needs_tending());
         let has_tended = needs_tending
-            && self.with_state(|StatefulOperator { operator, state }| state.tend(operator.as_mut()))? == Some(true);
+            && self.with_state(|StatefulOperator { operator, state }| state.tend(operator.as_mut()))?
+                == Some(true);
         Ok(has_messages || has_ticked || has_tended)
     }
 
@@ -160,7 +162,8 @@ impl<'a> OperatorStage<'a> {
 
     /// Saves a slice of the changes to its state, and returns whether it is ready for a barrier.
     pub(super) fn save_ahead(&mut self) -> Result<bool> {
-        let is_ready = self.with_state(|StatefulOperator { operator, state }| state.save_ahead(operator.as_mut()))?;
+        let is_ready =
+            self.with_state(|StatefulOperator { operator, state }| state.save_ahead(operator.as_mut()))?;
         Ok(is_ready.unwrap_or(true))
     }
 
@@ -287,7 +290,9 @@ impl<'a> OperatorStage<'a> {
             rows: 0,
         };
         let pass_on = |output: &mut Output| results.pass_on_some(output);
-        env.call_passing_on(node, &mut self.activity.busy, pass_on, |pass_on| operator.process(work, output, pass_on))?;
+        env.call_passing_on(node, &mut self.activity.busy, pass_on, |pass_on| {
+            operator.process(work, output, pass_on)
+        })?;
         results.pass_on_all(output)?;
         output.reporter.inputs.clear();
         self.activity.rows_out += results.rows;

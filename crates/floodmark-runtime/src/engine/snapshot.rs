@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 
 use floodmark_base::{Result, bail, error};
-use floodmark_state::migration;
 use floodmark_state::checkpoint::Checkpoint;
+use floodmark_state::migration;
 use floodmark_time::EpochMillis;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -113,7 +113,8 @@ pub(super) fn rename_states(topology: &Topology, checkpoint: &mut Checkpoint) ->
         });
         for (old, new) in group.pairs.into_iter().chain(unpaired) {
             if kind == OPERATOR {
-                new_names.extend(OF_OPERATOR.map(|kind| (section_name(kind, &old), section_name(kind, &new))));
+                new_names
+                    .extend(OF_OPERATOR.map(|kind| (section_name(kind, &old), section_name(kind, &new))));
             }
             new_names.insert(section_name(&kind, &old), section_name(&kind, &new));
         }

@@ -78,6 +78,7 @@ fn try_state(env: Environment<'_>, stage: usize, checkpoint: &Checkpoint) -> Res
         }
     }
     let (mut operator, now) = ((spec.factory)(env.context)?, env.context.clock.now());
-    migration::try_sample(&sections(migration::KEYS), now, operator.as_mut())?;
-    StateBackend::new(&env.context.state, (0, KeyGroup::MAX)).try_sample(&sections(STATE), now, operator.as_mut())
+    let mut backend = StateBackend::new(&env.context.state, (0, KeyGroup::MAX));
+    migration::try_sample(&sections(migration::KEYS), &backend, operator.as_mut())?;
+    backend.try_sample(&sections(STATE), now, operator.as_mut())
 }

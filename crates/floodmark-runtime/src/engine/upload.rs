@@ -34,14 +34,19 @@ impl Upload {
     ) -> Result<Self> {
         let ((sender, outcome), worker) = (mpsc::channel(), std::thread::current());
         let work = move || {
-            let failed = format!("checkpoint {} failed, and a rerun will resume from the last good one", barrier.checkpoint);
-            let uploaded = catching(|| upload(snapshot, store.as_ref(), &context)).map_err(|error| error.at(failed));
+            let failed = format!(
+                "checkpoint {} failed, and a rerun will resume from the last good one",
+                barrier.checkpoint
+            );
+            let uploaded =
+                catching(|| upload(snapshot, store.as_ref(), &context)).map_err(|error| error.at(failed));
             // The worker may have ended.
             let _ = sender.send(uploaded);
             worker.unpark();
         };
         let thread = std::thread::Builder::new().name("floodmark-upload".into()).spawn(work);
-        let thread = thread.map_err(|cause| io_error("cannot start a thread to store a checkpoint", cause))?;
+        let thread =
+            thread.map_err(|cause| io_error("cannot start a thread to store a checkpoint", cause))?;
         Ok(Self { outcome, thread: Some(thread) })
     }
 
@@ -57,7 +62,11 @@ impl Drop for Upload {
     }
 }
 
-fn upload(mut snapshot: WorkerSnapshot, store: &dyn CheckpointStore, context: &Context) -> Result<WorkerSnapshot> {
+fn upload(
+    mut snapshot: WorkerSnapshot,
+    store: &dyn CheckpointStore,
+    context: &Context,
+) -> Result<WorkerSnapshot> {
     let WorkerState { sections, files } = std::mem::take(&mut snapshot.state);
     for file in files {
         if context.control.is_aborted() {

@@ -255,8 +255,9 @@ impl Operator for Windows {
 impl HotState for Windows {
     fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
         self.open.save(writer, |_, key, windows, out| {
-            serde_json::to_writer(out, &(key, windows)).unwrap();
-            let next_step = |&time: &i64| if Some(time) > self.watermark { time } else { time + self.lateness };
+            serde_json::to_writer(out, &(key, &*windows)).unwrap();
+            let next_step =
+                |&time: &i64| if Some(time) > self.watermark { time } else { time + self.lateness };
             Ok(Due::at(windows.keys().map(next_step).min(), None))
         })
     }

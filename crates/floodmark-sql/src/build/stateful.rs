@@ -61,7 +61,7 @@ impl Builder<'_> {
     }
 
     /// Whether the aggregate that is being added goes to a regular join in which each result meets many rows: those of its own
-    /// table, or all, if it has no keys.
+    /// table, or all, if it has no keys. A result that is unnested, as for `EXCEPT ALL`, becomes many rows too.
     fn meets_many_rows(&self, query: &group::Query<'_>) -> bool {
         let tables = tables_under([query.input]);
         self.path.windows(2).any(|pair| match &pair[0].0.node {
@@ -70,6 +70,7 @@ impl Builder<'_> {
                 !is_aggregated(other)
                     && (query.keys.is_empty() || !tables_under([other]).is_disjoint(&tables))
             }
+            Node::Unnest { .. } => true,
             _ => false,
         })
     }

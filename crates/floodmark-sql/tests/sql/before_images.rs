@@ -6,8 +6,8 @@ use fastrand::Rng;
 use floodmark_runtime::Outcome;
 use floodmark_sql::expr::Value;
 
-use crate::harness::random_budget;
 use crate::harness::Workspace;
+use crate::harness::random_budget;
 
 const KEY: &str = ", PRIMARY KEY (id) NOT ENFORCED";
 

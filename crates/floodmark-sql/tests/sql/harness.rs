@@ -87,7 +87,8 @@ pub(crate) struct Workspace {
     pub(crate) notes: String,
     /// What the operators held when the last run ended.
     pub(crate) state_bytes: u64,
-    pub(crate) state_disk_bytes: u64,
+    /// If so, they may also hold what serves to read their files.
+    pub(crate) has_had_small_budget: bool,
 }
 
 impl Workspace {
@@ -98,7 +99,7 @@ impl Workspace {
             std::fs::write(folder.path().join(format!("part-{index}")), text).unwrap();
         }
         let (results, store, clock, counts, notes) = Default::default();
-        Self { folder, results, store, clock, counts, notes, state_bytes: 0, state_disk_bytes: 0 }
+        Self { folder, results, store, clock, counts, notes, state_bytes: 0, has_had_small_budget: false }
     }
 
     /// Takes the results as upserts, by their first column.
@@ -121,12 +122,12 @@ impl Workspace {
         if let Some(clock) = &self.clock {
             compiled.settings.clock = Arc::clone(clock);
         }
+        self.has_had_small_budget |= compiled.settings.max_state_bytes.is_some_and(|bytes| bytes < 1 << 20);
         let job = Job::new(compiled.graph, compiled.settings)?;
         let monitor = job.monitor();
         let outcome = job.run()?;
         let nodes = monitor.report().nodes;
         self.state_bytes = nodes.iter().map(|node| node.activity.state_bytes).sum();
-        self.state_disk_bytes = nodes.iter().map(|node| node.activity.state_disk_bytes).sum();
         for source in
             nodes.iter().filter(|node| node.role == NodeRole::Source).map(|node| node.activity.counts)
         {

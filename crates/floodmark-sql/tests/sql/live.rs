@@ -8,7 +8,7 @@ use fastrand::Rng;
 use floodmark_runtime::Outcome;
 use floodmark_sql::RowKind;
 
-use crate::harness::{random_budget, Row, Stopped, Workspace};
+use crate::harness::{Row, Stopped, Workspace, random_budget};
 use crate::streams::row;
 
 const SEEDS: u64 = 5;
@@ -53,7 +53,9 @@ fn run_disturbed(workspace: &mut Workspace, script: &str, random: &mut Rng) {
             [15, 80, 10_000][random.usize(..3)],
             random.usize(15..150),
         );
-        if workspace.run(&(settings + &random_budget(random) + script)).unwrap_or_else(|error| panic!("{error}\n{script}"))
+        if workspace
+            .run(&(settings + &random_budget(random) + script))
+            .unwrap_or_else(|error| panic!("{error}\n{script}"))
             == Outcome::Finished
         {
             return;

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use floodmark_runtime::Outcome;
 use floodmark_sql::expr::Value;
 
-use crate::harness::{random_budget, Row, Workspace};
+use crate::harness::{Row, Workspace, random_budget};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Record {

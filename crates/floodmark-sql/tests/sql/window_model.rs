@@ -8,7 +8,7 @@ use fastrand::Rng;
 use floodmark_runtime::Outcome;
 use floodmark_sql::expr::Value;
 
-use crate::harness::{random_budget, Row, Workspace};
+use crate::harness::{Row, Workspace, random_budget};
 
 const SEEDS: u64 = 40;
 
@@ -229,7 +229,7 @@ fn check_windows(kind: impl Fn(&mut Rng) -> Kind) {
             (model.late, model.partly_late),
             "{what}"
         );
-        assert!(workspace.state_bytes == 0 || workspace.state_disk_bytes > 0, "{what}");
+        assert!(workspace.state_bytes == 0 || workspace.has_had_small_budget, "{what}");
         late += model.late;
     }
     assert!(late > 0, "no case had a late record");

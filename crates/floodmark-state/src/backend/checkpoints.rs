@@ -29,6 +29,7 @@ const SMALL_STATE_BYTES: u64 = 16 << 20;
 struct Manifest {
     keys: Vec<StoredRun>,
     timers: Vec<StoredRun>,
+    pages: Vec<StoredRun>,
     common: Vec<u8>,
     timing: Vec<Option<i64>>,
 }
@@ -83,7 +84,8 @@ impl StateBackend {
         }
         let entry_bytes = progress.entry_bytes.unwrap_or(GUESSED_ENTRY_BYTES);
         // Where every batch changes most keys, they are best saved once.
-        let is_in_vain = progress.slices > 2 && progress.first_unsaved.saturating_sub(unsaved) < progress.saved / 4;
+        let is_in_vain =
+            progress.slices > 2 && progress.first_unsaved.saturating_sub(unsaved) < progress.saved / 4;
         if unsaved * entry_bytes <= SLICE_BYTES {
             progress.start_over();
         }
@@ -115,25 +117,31 @@ impl StateBackend {
         self.timers.compact()?;
         let (mut section, mut common) = (vec![VERSION], Vec::new());
         hot.save_common(&mut common)?;
-        let (keys, timers) = (self.keys.store(), self.timers.store());
-        codec::write(&Manifest { keys, timers, common, timing: hot.timing() }, &mut section)?;
-        let files = self.keys.checkpoint_files().chain(self.timers.checkpoint_files());
+        let mut cache = self.pages.lock();
+        cache.save(true)?;
+        let (keys, timers, pages) = (self.keys.store(), self.timers.store(), cache.tree.store());
+        codec::write(&Manifest { keys, timers, pages, common, timing: hot.timing() }, &mut section)?;
+        let files = [&self.keys, &self.timers, &cache.tree].into_iter().flat_map(Tree::checkpoint_files);
         Ok(StateSnapshot { section, files: files.cloned().collect() })
     }
 
     /// Takes this worker's keys from the sections of all workers that wrote a checkpoint.
     pub fn restore(&mut self, sections: &[&[u8]], now: EpochMillis, hot: &mut dyn HotState) -> Result<()> {
         self.now = now;
-        let (mut keys, mut timers, mut has_same_timing) = (Vec::new(), Vec::new(), true);
+        let (mut keys, mut timers, mut pages, mut has_same_timing) =
+            (Vec::new(), Vec::new(), Vec::new(), true);
         for section in sections {
             let manifest = Manifest::read(section)?;
             hot.load_common(&manifest.common)?;
             has_same_timing &= manifest.timing == hot.timing();
             keys.push(manifest.keys);
             timers.push(manifest.timers);
+            pages.push(manifest.pages);
         }
         self.keys.restore(keys);
         self.timers.restore(timers);
+        self.pages.lock().tree.restore(pages);
+        self.pages.lock().empty()?;
         let stored_bytes = self.keys.size_bytes() + self.timers.size_bytes();
         if !has_same_timing {
             self.rewrite_keys(hot)?;
@@ -156,7 +164,7 @@ impl StateBackend {
         let sample = |tree: &mut Tree, space: Space, runs: Vec<Vec<StoredRun>>| {
             // The oldest run has no deletions.
             tree.restore(vec![runs.into_iter().flatten().take(1).collect()]);
-            let (mut entries, mut values) = (tree.take_all()?, Values::new(Origin::Saved, now));
+            let (mut entries, mut values) = (tree.take_all()?, Values::new(Origin::Saved, now, &self.pages));
             while values.bytes().len() < PIECE_BYTES
                 && let Some(entry) = entries.next_entry()?
             {
@@ -176,7 +184,7 @@ impl StateBackend {
     }
 
     fn rewrite_keys(&mut self, hot: &mut dyn HotState) -> Result<()> {
-        let (mut entries, mut values) = (self.keys.take_all()?, Values::new(Origin::Unsaved, self.now));
+        let (mut entries, mut values) = (self.keys.take_all()?, self.values(Origin::Unsaved));
         self.renew_views()?;
         let mut last_hash = None;
         while let Some(entry) = entries.next_entry()? {
@@ -196,7 +204,9 @@ impl StateBackend {
 
     /// Loads a slice of a restored state, and tells whether it has.
     pub(super) fn warm_up(&mut self, hot: &mut dyn HotState) -> Result<bool> {
-        let Some(warming) = self.warming.as_mut().filter(|warming| !warming.is_given_up) else { return Ok(false) };
+        let Some(warming) = self.warming.as_mut().filter(|warming| !warming.is_given_up) else {
+            return Ok(false);
+        };
         if hot.can_spill() && self.account.budget.used_bytes() > self.account.budget.limit_bytes() / 4 * 3 {
             warming.is_given_up = true;
         } else if !self.keys.view.is_empty() {
@@ -210,7 +220,7 @@ impl StateBackend {
 
     fn warm_up_keys(&mut self, hot: &mut dyn HotState) -> Result<()> {
         let mut entries = self.keys.view.scan(self.warm_until(), self.keys.expired_through)?;
-        let (mut values, mut last_hash, mut loaded_bytes) = (Values::new(Origin::Saved, self.now), None, 0);
+        let (mut values, mut last_hash, mut loaded_bytes) = (self.values(Origin::Saved), None, 0);
         while let Some(entry) = entries.next_entry()? {
             if last_hash.replace(entry.order) != Some(entry.order) && loaded_bytes >= SLICE_BYTES / 2 {
                 self.warming = Some(Warming { until: entry.order, is_given_up: false });

@@ -1,70 +1,37 @@
 //! Brings back the keys that a batch of rows needs.
 
-use std::hash::BuildHasher;
-
 use floodmark_base::Result;
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry as Place;
 
 use super::StateBackend;
 use crate::disk::Merge;
 use crate::entry::{Due, Kind};
-use crate::{HotState, Origin, StateKey, Values};
+use crate::{HotState, Origin, StateKey};
 
 /// The operator gets values this many bytes at a time.
 pub(super) const PIECE_BYTES: usize = 256 << 10;
-
-/// A set of keys in sixteen bytes each: the hash that orders files, and a second one that no input can aim at.
-#[derive(Default)]
-pub(super) struct KeySet {
-    hashes: HashTable<(u64, u64)>,
-    hasher: RandomState,
-}
-
-impl KeySet {
-    #[inline]
-    fn hashes_of(&self, key: StateKey<'_>) -> (u64, u64) {
-        (self.hasher.hash_one((key.hash, key.bytes)), key.hash)
-    }
-
-    /// Tells whether it is new.
-    #[inline]
-    pub(super) fn insert(&mut self, key: StateKey<'_>) -> bool {
-        let hashes = self.hashes_of(key);
-        match self.hashes.entry(hashes.0, |other| *other == hashes, |other| other.0) {
-            Place::Occupied(_) => false,
-            Place::Vacant(place) => {
-                place.insert(hashes);
-                true
-            }
-        }
-    }
-
-    #[inline]
-    pub(super) fn contains(&self, key: StateKey<'_>) -> bool {
-        let hashes = self.hashes_of(key);
-        self.hashes.find(hashes.0, |other| *other == hashes).is_some()
-    }
-
-    pub(super) fn size_bytes(&self) -> usize {
-        self.hashes.allocation_size()
-    }
-}
 
 /// Which of the keys that are found get loaded.
 #[derive(Clone, Copy)]
 pub(super) enum Wanted {
     All,
-    UpTo { bytes: u64 },
+    UpTo {
+        bytes: u64,
+    },
     /// They are marked as fetched if they are to `stay`.
-    DueAt { now: Due, stay: bool },
+    DueAt {
+        now: Due,
+        stay: bool,
+    },
 }
 
 impl StateBackend {
     /// Makes sure that the operator has all state of these keys, which may repeat.
     #[inline]
-    pub fn fetch<'k>(&mut self, keys: impl Iterator<Item = StateKey<'k>>, hot: &mut dyn HotState) -> Result<()> {
+    pub fn fetch<'k>(
+        &mut self,
+        keys: impl Iterator<Item = StateKey<'k>>,
+        hot: &mut dyn HotState,
+    ) -> Result<()> {
         if self.has_spilled_keys() { self.fetch_spilled(keys, Wanted::All, hot) } else { Ok(()) }
     }
 
@@ -88,14 +55,19 @@ impl StateBackend {
         hot: &mut dyn HotState,
     ) -> Result<()> {
         let warm_until = self.warm_until();
-        let missing = keys.filter(|key| key.hash >= warm_until && self.fetched.insert(*key));
-        let mut missing: Vec<_> = missing.collect();
-        missing.sort_unstable();
+        let mut missing: Vec<_> = keys.filter(|key| key.hash >= warm_until).collect();
+        self.fetched.insert_and_keep_new(&mut missing);
+        missing.sort_unstable_by_key(|key| key.hash);
         self.load_keys(&missing, wanted, hot)
     }
 
-    /// `keys` are sorted and distinct.
-    pub(super) fn load_keys(&mut self, keys: &[StateKey<'_>], wanted: Wanted, hot: &mut dyn HotState) -> Result<()> {
+    /// `keys` are distinct, and sorted by their hashes.
+    pub(super) fn load_keys(
+        &mut self,
+        keys: &[StateKey<'_>],
+        wanted: Wanted,
+        hot: &mut dyn HotState,
+    ) -> Result<()> {
         if keys.is_empty() {
             return Ok(());
         }
@@ -105,11 +77,11 @@ impl StateBackend {
         let found = self.keys.view.find(keys, most_key_bytes, most_bytes, self.keys.expired_through)?;
         let found = found.ok_or_else(|| budget.exceeded())?;
 
-        let mut pieces = [Origin::Saved, Origin::Outdated].map(|origin| Values::new(origin, self.now));
+        let mut pieces = [Origin::Saved, Origin::Outdated].map(|origin| self.values(origin));
         for (index, due, values) in found.iter() {
             match wanted {
                 Wanted::DueAt { now, .. } if !due.is_reached(now) => continue,
-                Wanted::DueAt { stay: true, .. } => _ = self.fetched.insert(keys[index]),
+                Wanted::DueAt { stay: true, .. } => self.fetched.insert(keys[index]),
                 _ => {}
             }
             // The search for due keys passes over those in memory, and does not come back to them.
@@ -134,7 +106,7 @@ impl StateBackend {
     /// Whether a key has been left on disk.
     #[inline]
     pub fn is_large<'k>(&self, key: impl FnOnce() -> StateKey<'k>) -> bool {
-        !self.large.hashes.is_empty() && self.large.contains(key())
+        !self.large.is_empty() && self.large.contains(key())
     }
 
     /// Reads what a large key has on disk. Whatever memory has of it is newer.

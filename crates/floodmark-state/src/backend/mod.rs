@@ -14,6 +14,7 @@
 
 mod checkpoints;
 mod fetching;
+mod key_set;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -25,16 +26,17 @@ use std::time::{Duration, Instant};
 pub use checkpoints::StateSnapshot;
 use checkpoints::{SavingAhead, Warming};
 pub use fetching::LargeValue;
-use fetching::KeySet;
 use floodmark_base::Result;
 use floodmark_time::EpochMillis;
+use key_set::KeySet;
 use timers::TimerQueue;
 pub use waking::Waking;
 
 use crate::budget::{Account, Budget, Usage};
 use crate::disk::{HashRange, Storage, Tree};
 use crate::entry::Space;
-use crate::{HotState, KeyGroup, StateWriter};
+use crate::paged::{Pager, Pages};
+use crate::{HotState, KeyGroup, Origin, StateWriter, Values};
 
 /// Changes are sorted this many bytes at a time, or fewer under a small budget.
 const MOST_BUFFER_BYTES: usize = 32 << 20;
@@ -62,6 +64,7 @@ pub struct StateBackend {
     owned: HashRange,
     keys: Tree,
     timers: Tree,
+    pages: Pages,
     writer: StateWriter,
     /// The keys that have been looked for since the last spill. What memory has of them is all there is.
     fetched: KeySet,
@@ -90,6 +93,7 @@ impl StateBackend {
             owned,
             keys: Tree::new(Space::Keys, owned, &resources.storage),
             timers: Tree::new(Space::Timers, owned, &resources.storage),
+            pages: Pages::new(Tree::new(Space::Keys, owned, &resources.storage), &resources.budget),
             writer: StateWriter::default(),
             fetched: KeySet::default(),
             large: KeySet::default(),
@@ -115,6 +119,11 @@ impl StateBackend {
         self.now = now;
     }
 
+    /// No values yet, to be [loaded](HotState::load).
+    pub fn values(&self, origin: Origin) -> Values {
+        Values::new(origin, self.now, &self.pages)
+    }
+
     /// Whether any keys are on disk only.
     #[inline]
     pub fn has_spilled_keys(&self) -> bool {
@@ -137,12 +146,13 @@ impl StateBackend {
     }
 
     pub fn disk_bytes(&self) -> u64 {
-        self.keys.disk_bytes() + self.timers.disk_bytes()
+        self.keys.disk_bytes() + self.timers.disk_bytes() + self.pages.lock().tree.disk_bytes()
     }
 
     /// Takes note of the state's size at the end of a call in which the operator had rows.
     pub fn note_working_set(&mut self, hot: &dyn HotState) {
-        self.needed_bytes.get_or_insert_with(|| Some(hot.size_bytes()).filter(|bytes| *bytes > CHEAP_BYTES).unwrap_or(0));
+        self.needed_bytes
+            .get_or_insert_with(|| Some(hot.size_bytes()).filter(|bytes| *bytes > CHEAP_BYTES).unwrap_or(0));
     }
 
     /// Brings the budget up to date. It fails if the state neither fits nor can spill.
@@ -150,8 +160,11 @@ impl StateBackend {
         let size_bytes = hot.size_bytes() + self.fetched.size_bytes();
         self.needed_bytes = self.needed_bytes.map(|needed| needed.min(size_bytes));
         self.kept_bytes = self.kept_bytes.min(size_bytes);
-        let needed_bytes = if hot.can_spill() { self.needed_bytes.unwrap_or(0).max(self.kept_bytes) } else { size_bytes };
-        let index_bytes = self.keys.view.size_bytes() + self.timers.view.size_bytes();
+        let needed_bytes =
+            if hot.can_spill() { self.needed_bytes.unwrap_or(0).max(self.kept_bytes) } else { size_bytes };
+        // Pages make room for each other.
+        let index_bytes =
+            self.keys.view.size_bytes() + self.timers.view.size_bytes() + self.pages.lock().memory_bytes();
         self.account.set(Usage { spillable_bytes: size_bytes - needed_bytes, needed_bytes, index_bytes })
     }
 
@@ -180,8 +193,12 @@ impl StateBackend {
 
     /// Saves and clears the state, and leaves it with `common`. The keys are out of reach until the next spill.
     pub fn set_aside(&mut self, hot: &mut dyn HotState, common: &[u8]) -> Result<()> {
+        self.writer.pager = Some(Pager { pages: self.pages.clone(), share_bytes: self.share_bytes() });
         self.save_all(hot, MOST_BUFFER_BYTES, false)?;
+        self.writer.pager = None;
+        self.pages.lock().keeps_dropped_maps = true;
         hot.clear()?;
+        self.pages.lock().keeps_dropped_maps = false;
         hot.load_common(common)
     }
 
@@ -222,7 +239,7 @@ impl StateBackend {
     /// Whether [`tend`](Self::tend) may have anything to do.
     #[inline]
     pub fn needs_tending(&self) -> bool {
-        let has_files = !self.keys.is_unused() || !self.timers.is_unused();
+        let has_files = self.spills > 0 || !self.keys.is_unused() || !self.timers.is_unused();
         self.warming.as_ref().is_some_and(|warming| !warming.is_given_up)
             || (has_files && self.last_upkeep.elapsed() >= UPKEEP_INTERVAL)
     }
@@ -235,10 +252,12 @@ impl StateBackend {
         self.last_upkeep = Instant::now();
         self.keys.compact()?;
         self.timers.compact()?;
+        self.pages.lock().tend()?;
         if self.has_spilled_keys() {
             // A deleted key leaves the disk once the deletion is saved and merged, and the view has moved on.
             let has_deleted_much = 4 * hot.unsaved().deletions as u64 > self.keys.entries();
-            self.has_stale_files = has_deleted_much || self.keys.outdated_bytes() > 4 * self.keys.size_bytes();
+            self.has_stale_files =
+                has_deleted_much || self.keys.outdated_bytes() > 4 * self.keys.size_bytes();
         }
         self.count_memory(hot).map(|()| false)
     }

@@ -65,7 +65,12 @@ struct Worker {
 }
 
 impl Worker {
-    fn with_key<T>(&mut self, key: &[u8], now: i64, change: impl FnOnce(&mut KeyedState<Numbers, u32>, u32) -> T) -> T {
+    fn with_key<T>(
+        &mut self,
+        key: &[u8],
+        now: i64,
+        change: impl FnOnce(&mut KeyedState<Numbers, u32>, u32) -> T,
+    ) -> T {
         self.backend.set_time(now);
         self.backend.fetch([StateKey::new(key)].into_iter(), &mut self.hot).unwrap();
         self.hot.0.expire(now);
@@ -99,7 +104,10 @@ impl Worker {
                 if random.u8(..4) == 0 {
                     self.backend.spill(&mut self.hot).unwrap();
                 }
-                until = self.backend.load_timers(watermark, watermark + random.i64(0..20), &mut self.hot).unwrap();
+                until = self
+                    .backend
+                    .load_timers(watermark, watermark.saturating_add(random.i64(0..20)), &mut self.hot)
+                    .unwrap();
             }
             let on_timers = |state: &mut KeyedState<_, _>, slot, time, timers: &mut [(u32, u32)]| {
                 fired.push((state.key(slot).to_vec(), time, timers.iter().map(|timer| timer.1).collect()));
@@ -128,7 +136,10 @@ impl Job {
         let resources = StateResources { budget: Arc::new(budget), storage: Arc::new(storage) };
         let sections: Vec<_> = sections.iter().map(Vec::as_slice).collect();
         let start = |index| {
-            let mut worker = Worker { backend: StateBackend::new(&resources, groups_of_worker(index, count)), hot: Lists::new() };
+            let mut worker = Worker {
+                backend: StateBackend::new(&resources, groups_of_worker(index, count)),
+                hot: Lists::new(),
+            };
             worker.backend.restore(&sections, now, &mut worker.hot).unwrap();
             worker
         };
@@ -171,7 +182,11 @@ fn it_acts_as_a_map_with_timers_through_spills_crashes_and_rescaling() {
             let (key, worker) = (key.as_bytes(), random.usize(..job.workers.len()));
             model.lists.retain(|_, (_, deadline)| *deadline > now);
             let found = job.owner(key).with_key(key, now, |state, slot| state.get(slot).0.clone());
-            assert_eq!(found, model.lists.get(key).map_or(Vec::new(), |list| list.0.clone()), "seed {seed}, step {number}");
+            assert_eq!(
+                found,
+                model.lists.get(key).map_or(Vec::new(), |list| list.0.clone()),
+                "seed {seed}, step {number}"
+            );
             match random.u32(..200) {
                 0..80 => {
                     let list = model.lists.entry(key.to_vec()).or_default();
@@ -198,10 +213,16 @@ fn it_acts_as_a_map_with_timers_through_spills_crashes_and_rescaling() {
                 165..172 => {
                     model.watermark += random.i64(1..30);
                     let mut fired = Vec::new();
-                    job.workers.iter_mut().for_each(|worker| worker.advance(model.watermark, random, &mut fired));
+                    job.workers
+                        .iter_mut()
+                        .for_each(|worker| worker.advance(model.watermark, random, &mut fired));
                     fired.sort_by(|a, b| a.0.cmp(&b.0));
                     let due = model.timers.extract_if(.., |(_, time), _| *time <= model.watermark);
-                    assert_eq!(fired, due.map(|((key, time), numbers)| (key, time, numbers)).collect::<Vec<_>>(), "seed {seed}");
+                    assert_eq!(
+                        fired,
+                        due.map(|((key, time), numbers)| (key, time, numbers)).collect::<Vec<_>>(),
+                        "seed {seed}"
+                    );
                     firings += fired.len();
                 }
                 172..180 => {
@@ -219,7 +240,10 @@ fn it_acts_as_a_map_with_timers_through_spills_crashes_and_rescaling() {
                     backend.save(hot, random.usize(..2000)).unwrap();
                 }
                 196..199 => checkpoint = (model.clone(), job.snapshot()),
-                _ => (model, job) = (checkpoint.0.clone(), Job::start(&store, &checkpoint.1, now, random)),
+                _ => {
+                    (model, job) = (checkpoint.0.clone(), Job::start(&store, &checkpoint.1, now, random));
+                    job.workers.iter_mut().for_each(|worker| worker.backend.note_fired(model.watermark));
+                }
             }
         }
         assert_leaves_nothing(job, now + 2 * TTL_MS, random);
@@ -233,7 +257,11 @@ fn assert_leaves_nothing(mut job: Job, now: i64, random: &mut Rng) {
         worker.advance(i64::MAX, random, &mut Vec::new());
         worker.expire(now);
         let deadline = Instant::now() + Duration::from_secs(20);
-        while worker.backend.keys.size_bytes() + worker.backend.timers.size_bytes() + worker.backend.disk_bytes() > 0 {
+        while worker.backend.keys.size_bytes()
+            + worker.backend.timers.size_bytes()
+            + worker.backend.disk_bytes()
+            > 0
+        {
             assert!(Instant::now() < deadline, "{} bytes stay", worker.backend.keys.size_bytes());
             worker.backend.spill(&mut worker.hot).unwrap();
             worker.expire(now);

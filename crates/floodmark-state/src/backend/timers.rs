@@ -16,7 +16,7 @@ use floodmark_time::EpochMillis;
 use super::StateBackend;
 use crate::disk::{Merge, Tree};
 use crate::entry::{Space, order_time, time_order};
-use crate::{HotState, Origin, StateKey, Values};
+use crate::{HotState, Origin, StateKey};
 
 /// How far the timers on disk have been read.
 #[derive(Default)]
@@ -33,7 +33,8 @@ impl TimerQueue {
     pub(super) fn start_over(&mut self, timers: &Tree) {
         if !self.is_within_time {
             let unfired = timers.expired_through.checked_add(1);
-            let next = timers.view.first_order().zip(unfired).map(|(first, unfired)| order_time(first).max(unfired));
+            let next =
+                timers.view.first_order().zip(unfired).map(|(first, unfired)| order_time(first).max(unfired));
             *self = Self { next, ..Self::default() };
         }
     }
@@ -127,7 +128,8 @@ impl StateBackend {
                 // The reader knows nothing of what has spilled meanwhile.
                 self.queue = TimerQueue { next: through.checked_add(1), ..TimerQueue::default() };
             }
-            let before_next = |next: EpochMillis| if self.queue.is_within_time { next } else { next.saturating_sub(1) };
+            let before_next =
+                |next: EpochMillis| if self.queue.is_within_time { next } else { next.saturating_sub(1) };
             return Ok(self.queue.next.map_or(watermark, before_next).min(watermark));
         }
     }
@@ -140,7 +142,9 @@ impl StateBackend {
     }
 
     fn read_timers(&mut self, through: EpochMillis, splits_time: bool) -> Result<Lot> {
-        let (Some(next), limit_bytes) = (self.queue.next, self.lot_bytes()) else { return Ok(Lot::default()) };
+        let (Some(next), limit_bytes) = (self.queue.next, self.lot_bytes()) else {
+            return Ok(Lot::default());
+        };
         let mut reader = match self.queue.reader.take() {
             Some(reader) => reader,
             None => self.timers.view.scan(time_order(next), self.timers.expired_through)?,
@@ -151,10 +155,14 @@ impl StateBackend {
     }
 
     fn load_lot(&mut self, lot: &Lot, hot: &mut dyn HotState) -> Result<()> {
-        let keys = lot.timers.iter().map(|(_, hash, key, _)| StateKey { hash: *hash, bytes: &lot.bytes[key.clone()] });
+        let keys = lot
+            .timers
+            .iter()
+            .map(|(_, hash, key, _)| StateKey { hash: *hash, bytes: &lot.bytes[key.clone()] });
         self.fetch(keys.clone(), hot)?;
-        let mut values = Values::new(Origin::Saved, self.now);
-        keys.zip(&lot.timers).for_each(|(key, (.., value))| values.push(key.group(), &lot.bytes[value.clone()]));
+        let mut values = self.values(Origin::Saved);
+        keys.zip(&lot.timers)
+            .for_each(|(key, (.., value))| values.push(key.group(), &lot.bytes[value.clone()]));
         values.drain_into(hot)
     }
 }

@@ -56,11 +56,14 @@ impl StateBackend {
     /// Loads the next lot.
     pub fn wake(&mut self, waking: &mut Waking, hot: &mut dyn HotState) -> Result<()> {
         let stay = std::mem::take(&mut waking.is_first_lot);
-        let Some(full_bytes) = waking.rest.map(|_| hot.size_bytes() + self.share_bytes() / 4) else { return Ok(()) };
+        let Some(full_bytes) = waking.rest.map(|_| hot.size_bytes() + self.share_bytes() / 4) else {
+            return Ok(());
+        };
         while let Some(HashRange(first, last)) = waking.rest.filter(|_| hot.size_bytes() <= full_bytes) {
             let end = first.saturating_add(waking.step).min(last);
             waking.rest = (end < last).then(|| HashRange(end + 1, last));
-            let (due, warm_until) = (self.keys.view.take_due(HashRange(first, end), waking.now)?, self.warm_until());
+            let (due, warm_until) =
+                (self.keys.view.take_due(HashRange(first, end), waking.now)?, self.warm_until());
             let spilled = due.iter().filter(|key| key.hash >= warm_until && !self.fetched.contains(*key));
             let mut keys: Vec<_> = spilled.collect();
             keys.sort_unstable();

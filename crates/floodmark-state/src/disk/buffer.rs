@@ -73,8 +73,9 @@ impl Buffer {
 /// Hashes are spread evenly, so one pass over their leading bits leaves little to compare.
 fn sort(places: &mut Vec<(u64, usize)>) {
     const PLACES_PER_BUCKET: usize = 8;
-    let (least, greatest) =
-        places.iter().fold((u64::MAX, 0), |(least, greatest), place| (least.min(place.0), greatest.max(place.0)));
+    let (least, greatest) = places
+        .iter()
+        .fold((u64::MAX, 0), |(least, greatest), place| (least.min(place.0), greatest.max(place.0)));
     let bucket_bits = (places.len() / PLACES_PER_BUCKET).max(2).ilog2().min(15);
     let shift = (u64::BITS - greatest.saturating_sub(least).leading_zeros()).saturating_sub(bucket_bits);
     let bucket_of = |place: &(u64, usize)| ((place.0 - least) >> shift) as usize;

@@ -37,7 +37,9 @@ impl BlockDues {
         let groups = blocks.start / GROUP_BLOCKS..blocks.end.div_ceil(GROUP_BLOCKS);
         groups
             .filter(move |&group| self.groups[group].is_reached(now))
-            .flat_map(move |group| blocks.start.max(group * GROUP_BLOCKS)..blocks.end.min((group + 1) * GROUP_BLOCKS))
+            .flat_map(move |group| {
+                blocks.start.max(group * GROUP_BLOCKS)..blocks.end.min((group + 1) * GROUP_BLOCKS)
+            })
             .filter(move |&block| self.blocks[block].is_reached(now))
     }
 
@@ -45,7 +47,8 @@ impl BlockDues {
     fn regroup(&mut self, changed: &[usize]) -> Due {
         for blocks in changed.chunk_by(|a, b| a / GROUP_BLOCKS == b / GROUP_BLOCKS) {
             let (group, len) = (blocks[0] / GROUP_BLOCKS, self.blocks.len());
-            self.groups[group] = earliest(&self.blocks[group * GROUP_BLOCKS..len.min((group + 1) * GROUP_BLOCKS)]);
+            self.groups[group] =
+                earliest(&self.blocks[group * GROUP_BLOCKS..len.min((group + 1) * GROUP_BLOCKS)]);
         }
         earliest(&self.groups)
     }
@@ -84,10 +87,15 @@ impl View {
     /// The size of the blocks in which something is due.
     pub(crate) fn due_bytes(&mut self, now: Due) -> Result<u64> {
         let mut total = 0;
-        for open in self.runs.iter_mut().flat_map(|run| &mut run.slices).filter(|open| open.due.is_reached(now)) {
+        for open in
+            self.runs.iter_mut().flat_map(|run| &mut run.slices).filter(|open| open.due.is_reached(now))
+        {
             let index = open.index()?;
             let due = open.block_dues()?.reached(0..index.dues.len(), now);
-            total += due.map(|block| index.bytes_of(block..block + 1)).map(|bytes| bytes.end - bytes.start).sum::<u64>();
+            total += due
+                .map(|block| index.bytes_of(block..block + 1))
+                .map(|bytes| bytes.end - bytes.start)
+                .sum::<u64>();
         }
         Ok(total)
     }
@@ -96,7 +104,9 @@ impl View {
     /// in ascending order, and then finds none of them again.
     pub(crate) fn take_due(&mut self, hashes: HashRange, now: Due) -> Result<DueKeys> {
         let mut keys = DueKeys::default();
-        for open in self.runs.iter_mut().flat_map(|run| &mut run.slices).filter(|open| open.due.is_reached(now)) {
+        for open in
+            self.runs.iter_mut().flat_map(|run| &mut run.slices).filter(|open| open.due.is_reached(now))
+        {
             if let Some(hashes) = open.slice.key_hashes().and_then(|own| own.intersect(hashes)) {
                 open.take_due(hashes, now, &mut self.buffer, &mut keys)?;
             }
@@ -122,22 +132,32 @@ impl OpenSlice {
         Ok(self.block_dues.insert(dues))
     }
 
-    fn take_due(&mut self, hashes: HashRange, now: Due, buffer: &mut Vec<u8>, keys: &mut DueKeys) -> Result<()> {
+    fn take_due(
+        &mut self,
+        hashes: HashRange,
+        now: Due,
+        buffer: &mut Vec<u8>,
+        keys: &mut DueKeys,
+    ) -> Result<()> {
         let (index, slice) = (self.index()?, self.slice.clone());
         let (dues, blocks) = (self.block_dues()?, index.blocks_with(hashes.0, hashes.1));
         let blocks: Vec<_> = dues.reached(blocks.start..blocks.end.min(index.dues.len()), now).collect();
-        let Some(reader) = (!blocks.is_empty()).then(|| slice.file.open()).transpose()? else { return Ok(()) };
+        let Some(reader) = (!blocks.is_empty()).then(|| slice.file.open()).transpose()? else {
+            return Ok(());
+        };
         for neighbours in blocks.chunk_by(|a, b| a + 1 == *b && b % GROUP_BLOCKS != 0) {
             let range = index.bytes_of(neighbours[0]..neighbours[0] + neighbours.len());
             let bytes = reader.read(range.clone(), buffer)?;
             for &block in neighbours {
                 let Range { start, end } = index.bytes_of(block..block + 1);
-                let mut rest =
-                    slice.file.verified(&bytes[(start - range.start) as usize..(end - range.start) as usize])?;
+                let mut rest = slice
+                    .file
+                    .verified(&bytes[(start - range.start) as usize..(end - range.start) as usize])?;
                 dues.blocks[block] = Due::NEVER;
                 while !rest.is_empty() {
                     let entry;
-                    (entry, rest) = Entry::read(rest).ok_or_else(|| slice.file.damaged("its entries do not add up"))?;
+                    (entry, rest) =
+                        Entry::read(rest).ok_or_else(|| slice.file.damaged("its entries do not add up"))?;
                     if !slice.hashes.contains(entry.order) {
                         continue;
                     }

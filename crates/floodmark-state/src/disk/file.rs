@@ -33,7 +33,7 @@ use crate::entry::Due;
 use crate::store::crash_point;
 
 pub(super) const MAGIC: &[u8; 8] = b"FMSTATE\x01";
-pub(super) const BLOCK_BYTES: usize = 1 << 10;
+pub(super) const BLOCK_BYTES: usize = 512;
 pub(super) const CHECKSUM_BYTES: usize = 8;
 
 /// What is known of a file without reading it. Checkpoints hold it.
@@ -76,14 +76,42 @@ pub(super) struct Index {
     pub(super) ends: Vec<u64>,
     /// Empty if nothing in the file is ever due.
     pub(super) dues: Vec<Due>,
+    /// Hashes are spread evenly. So this has the first block for each of many equal steps from the first to the last.
+    #[serde(skip)]
+    guesses: Vec<u32>,
+    #[serde(skip)]
+    step_bits: u32,
 }
 
 impl Index {
     /// Where these blocks are in the file.
     #[inline]
     pub(super) fn bytes_of(&self, blocks: Range<usize>) -> Range<u64> {
-        let start = |block: usize| block.checked_sub(1).map_or(MAGIC.len() as u64, |before| self.ends[before]);
+        let start =
+            |block: usize| block.checked_sub(1).map_or(MAGIC.len() as u64, |before| self.ends[before]);
         start(blocks.start)..start(blocks.end)
+    }
+
+    fn with_guesses(mut self) -> Self {
+        const BLOCKS_PER_GUESS: usize = 4;
+        let (Some(&first), Some(&last)) = (self.firsts.first(), self.firsts.last()) else { return self };
+        let guess_bits = (self.firsts.len() / BLOCKS_PER_GUESS).max(2).ilog2();
+        self.step_bits = (u64::BITS - last.saturating_sub(first).leading_zeros()).saturating_sub(guess_bits);
+        for (block, order) in (0..).zip(&self.firsts) {
+            let step = (order.min(&last).saturating_sub(first) >> self.step_bits) as usize;
+            self.guesses.resize(self.guesses.len().max(step + 1), block);
+        }
+        self
+    }
+
+    /// A block near that of a hash. It starts to fetch what is known of that.
+    #[inline]
+    pub(super) fn guess_block(&self, hash: u64) -> usize {
+        let step = hash.saturating_sub(self.firsts.first().copied().unwrap_or(0)) >> self.step_bits;
+        let block = self.guesses.get(step as usize).map_or(self.firsts.len(), |block| *block as usize);
+        prefetch_index::prefetch_index(&self.firsts, block);
+        prefetch_index::prefetch_index(&self.ends, block);
+        block
     }
 
     /// The blocks that may hold orders from `first` to `last`.
@@ -93,7 +121,10 @@ impl Index {
     }
 
     pub(super) fn size_bytes(&self) -> usize {
-        size_of_val(&*self.firsts) + size_of_val(&*self.ends) + size_of_val(&*self.dues)
+        size_of_val(&*self.firsts)
+            + size_of_val(&*self.ends)
+            + size_of_val(&*self.dues)
+            + size_of_val(&*self.guesses)
     }
 }
 
@@ -186,7 +217,7 @@ impl StateFile {
                     && index.ends.is_sorted()
                     && index.ends.iter().all(|end| (MAGIC.len() as u64..=self.info.index_start).contains(end))
             };
-            let index = postcard::from_bytes(&bytes).ok().filter(is_whole);
+            let index = postcard::from_bytes(&bytes).ok().filter(is_whole).map(Index::with_guesses);
             index.ok_or_else(|| self.damaged("its index does not add up"))
         })
     }
@@ -234,7 +265,9 @@ impl StateFile {
     #[cold]
     pub(super) fn damaged(&self, reason: &str) -> Error {
         let remedy = match self.content {
-            Content::Local(_) => "Nothing else may change that folder; a rerun goes on from the last checkpoint",
+            Content::Local(_) => {
+                "Nothing else may change that folder; a rerun goes on from the last checkpoint"
+            }
             _ => "Unless another run has taken over, restore the file from a backup",
         };
         error!(Checkpoint, "the state file {} is damaged ({reason}). {remedy}", self.describe())
@@ -265,7 +298,9 @@ impl Reader<'_> {
         buffer.resize(buffer.len().max(len), 0);
         let buffer = &mut buffer[..len];
         match (&self.file, &self.of.content) {
-            (Some(file), _) => read_at(file, range.start, buffer).map_err(|cause| self.of.unreadable(&cause))?,
+            (Some(file), _) => {
+                read_at(file, range.start, buffer).map_err(|cause| self.of.unreadable(&cause))?
+            }
             (None, Content::Embedded(bytes)) if bytes.len() as u64 >= range.end => {
                 buffer.copy_from_slice(&bytes[range.start as usize..][..len]);
             }

@@ -42,8 +42,24 @@ impl Filter {
         ((u128::from(hash.wrapping_sub(self.first)) * u128::from(self.density)) >> 64) as usize
     }
 
+    /// Those of the items whose hashes it may contain.
+    pub(super) fn candidates(&self, items: &[(u64, u32)]) -> Vec<(u64, u32)> {
+        const AHEAD: usize = 16;
+        let (mut kept, mut len) = (items.to_vec(), 0);
+        for (index, item) in items.iter().enumerate() {
+            if let Some(soon) = items.get(index + AHEAD) {
+                prefetch_index::prefetch_index(&self.words, self.word(soon.0));
+            }
+            // Which they are cannot be predicted, so this takes no branch.
+            kept[len] = *item;
+            len += usize::from(self.may_contain(item.0));
+        }
+        kept.truncate(len);
+        kept
+    }
+
     #[inline]
-    pub(super) fn may_contain(&self, hash: u64) -> bool {
+    fn may_contain(&self, hash: u64) -> bool {
         self.words.get(self.word(hash)).is_some_and(|word| word & bits(hash) == bits(hash))
     }
 }
@@ -61,7 +77,9 @@ mod tests {
     #[test]
     fn it_has_every_hash_and_few_others() {
         let mut random = fastrand::Rng::with_seed(1);
-        for (len, range) in [(1, 0..=u64::MAX), (50, 7..=9), (20_000, 0..=u64::MAX), (20_000, 1 << 60..=1 << 61)] {
+        for (len, range) in
+            [(1, 0..=u64::MAX), (50, 7..=9), (20_000, 0..=u64::MAX), (20_000, 1 << 60..=1 << 61)]
+        {
             let mut hashes: Vec<_> = (0..len).map(|_| random.u64(range.clone())).collect();
             hashes.sort_unstable();
             let mut bytes = Vec::new();

@@ -24,7 +24,11 @@ pub(super) struct Folder {
 /// `TMPDIR`, or else `/var/tmp`, since `/tmp` is often memory.
 pub(super) fn default_parent() -> PathBuf {
     let on_disk = Path::new("/var/tmp");
-    if std::env::var_os("TMPDIR").is_none() && on_disk.is_dir() { on_disk.into() } else { std::env::temp_dir() }
+    if std::env::var_os("TMPDIR").is_none() && on_disk.is_dir() {
+        on_disk.into()
+    } else {
+        std::env::temp_dir()
+    }
 }
 
 impl Folder {

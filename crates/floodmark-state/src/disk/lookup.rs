@@ -15,7 +15,7 @@ use crate::entry::{Due, Entry, Kind, StateKey};
 use crate::keyed::is_same;
 
 /// Reading past a gap of this size costs less than another call of the system.
-const LARGEST_GAP_BYTES: u64 = 4 << 10;
+const LARGEST_GAP_BYTES: u64 = 2 << 10;
 const MOST_READ_BYTES: u64 = 128 << 10;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -48,7 +48,8 @@ pub(crate) struct Found {
 impl Found {
     /// The number of each key that has values, when it is due, and those values from the oldest on.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (usize, Due, impl Iterator<Item = &[u8]>)> {
-        let by_key = self.values.chunk_by(|a, b| a.key == b.key).map(|values| (values[0].key as usize, values));
+        let by_key =
+            self.values.chunk_by(|a, b| a.key == b.key).map(|values| (values[0].key as usize, values));
         by_key.filter(|(key, _)| !self.is_too_large(*key)).map(|(key, values)| {
             (key, self.keys[key].2, values.iter().map(|value| &self.bytes[value.bytes.clone()]))
         })
@@ -107,10 +108,7 @@ impl View {
 
 impl Search<'_> {
     fn search_file(&mut self, open: &mut OpenSlice, keys: &[(u64, u32)], buffer: &mut Vec<u8>) -> Result<()> {
-        let candidates: Vec<_> = match open.filter()? {
-            Some(filter) => keys.iter().copied().filter(|(hash, _)| filter.may_contain(*hash)).collect(),
-            None => keys.to_vec(),
-        };
+        let candidates = open.filter()?.map_or_else(|| keys.to_vec(), |filter| filter.candidates(keys));
         if candidates.is_empty() {
             return Ok(());
         }
@@ -131,8 +129,12 @@ impl Search<'_> {
                         slice.file.verified(bytes)?;
                         verified_until = block + 1;
                     }
-                    self.search_block(*key, &bytes[..bytes.len() - super::file::CHECKSUM_BYTES], expired_through)
-                        .ok_or_else(|| slice.file.damaged("its entries do not add up"))?;
+                    self.search_block(
+                        *key,
+                        &bytes[..bytes.len() - super::file::CHECKSUM_BYTES],
+                        expired_through,
+                    )
+                    .ok_or_else(|| slice.file.damaged("its entries do not add up"))?;
                 }
             }
             rest = &rest[len..];
@@ -143,10 +145,11 @@ impl Search<'_> {
 
     fn choose_blocks(&mut self, index: &Index, keys: &[(u64, u32)]) {
         self.wanted.clear();
-        let mut start = 0;
-        for &(hash, key) in keys {
-            start += gallop(&index.firsts[start..], |first| first < hash);
-            let blocks = start.saturating_sub(1)..start + gallop(&index.firsts[start..], |first| first <= hash);
+        let guesses: Vec<_> = keys.iter().map(|(hash, _)| index.guess_block(*hash)).collect();
+        for (&(hash, key), guess) in keys.iter().zip(guesses) {
+            let start = partition_point_near(&index.firsts, guess, |first| first < hash);
+            let blocks =
+                start.saturating_sub(1)..partition_point_near(&index.firsts, start, |first| first <= hash);
             let (progress, bytes, _) = &mut self.found.keys[key as usize];
             // The first block may have nothing of the key.
             let own = index.bytes_of(start..blocks.end);
@@ -168,7 +171,10 @@ impl Search<'_> {
             if entry.order > wanted.hash {
                 break;
             }
-            if entry.order < wanted.hash || !is_same(entry.key, wanted.bytes) || entry.has_expired(expired_through) {
+            if entry.order < wanted.hash
+                || !is_same(entry.key, wanted.bytes)
+                || entry.has_expired(expired_through)
+            {
                 continue;
             }
             let (progress, _, due) = &mut keys[key as usize];
@@ -177,7 +183,11 @@ impl Search<'_> {
             }
             if entry.kind != Kind::Delete {
                 *due = due.earliest(entry.due);
-                values.push(FoundValue { key, run: self.run, bytes: bytes.len()..bytes.len() + entry.value.len() });
+                values.push(FoundValue {
+                    key,
+                    run: self.run,
+                    bytes: bytes.len()..bytes.len() + entry.value.len(),
+                });
                 bytes.extend_from_slice(entry.value);
             }
         }
@@ -190,7 +200,8 @@ fn next_read(index: &Index, wanted: &[(u32, Range<usize>)]) -> (Range<u64>, usiz
     let mut range = index.bytes_of(wanted[0].1.clone());
     let neighbours = wanted[1..].iter().take_while(|(_, blocks)| {
         let next = index.bytes_of(blocks.clone());
-        let is_near = next.start <= range.end + LARGEST_GAP_BYTES && next.end - range.start <= MOST_READ_BYTES;
+        let is_near =
+            next.start <= range.end + LARGEST_GAP_BYTES && next.end - range.start <= MOST_READ_BYTES;
         if is_near {
             range.end = range.end.max(next.end);
         }
@@ -200,13 +211,15 @@ fn next_read(index: &Index, wanted: &[(u32, Range<usize>)]) -> (Range<u64>, usiz
     (range, len)
 }
 
-/// `partition_point`, for a point that is probably near the front.
+/// `partition_point`, for a point that is probably near a guess.
 #[inline]
-fn gallop(orders: &[u64], is_before: impl Fn(u64) -> bool) -> usize {
-    let mut end = 1;
-    while end < orders.len() && is_before(orders[end - 1]) {
-        end *= 2;
+fn partition_point_near(orders: &[u64], guess: usize, is_before: impl Fn(u64) -> bool) -> usize {
+    let (mut start, mut end, mut step) = (guess, guess, 1);
+    while start > 0 && !is_before(orders[start - 1]) {
+        (start, end, step) = (start.saturating_sub(step), start - 1, 2 * step);
     }
-    let (start, end) = (end / 2, end.min(orders.len()));
+    while end < orders.len() && is_before(orders[end]) {
+        (start, end, step) = (end + 1, (end + step).min(orders.len()), 2 * step);
+    }
     start + orders[start..end].partition_point(|order| is_before(*order))
 }

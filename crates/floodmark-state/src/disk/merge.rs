@@ -83,7 +83,8 @@ impl Cursor {
                 self.buffer_start = index.bytes_of(next..next).start;
                 let wanted_end = self.buffer_start + self.read_bytes;
                 self.buffered.end = index.ends.partition_point(|end| *end <= wanted_end).max(next + 1);
-                let bytes = slice.file.open()?.read(index.bytes_of(self.buffered.clone()), &mut self.bytes)?;
+                let bytes =
+                    slice.file.open()?.read(index.bytes_of(self.buffered.clone()), &mut self.bytes)?;
                 self.read_bytes = MOST_READ_BYTES.min(2 * bytes.len() as u64);
             }
             let Range { start, end } = index.bytes_of(next..next + 1);
@@ -118,8 +119,10 @@ impl Merge {
         let mut merge = Self { cursors: Vec::new(), orders: Vec::new(), returned: None };
         for run in runs {
             let wanted = run.slices.iter().filter(|slice| slice.file.info.last >= from);
-            let slices = wanted
-                .map(|slice| Slice { expired_through: expired_through.max(slice.expired_through), ..slice.clone() });
+            let slices = wanted.map(|slice| Slice {
+                expired_through: expired_through.max(slice.expired_through),
+                ..slice.clone()
+            });
             merge.cursors.push(Cursor {
                 space,
                 slices: slices.collect(),

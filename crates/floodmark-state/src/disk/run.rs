@@ -59,6 +59,11 @@ impl Slice {
         self.hashes.intersect(HashRange(self.file.info.first, self.file.info.last))
     }
 
+    /// In a file of keys, whether some are another worker's.
+    pub(super) fn is_shared(&self) -> bool {
+        !self.hashes.contains(self.file.info.first) || !self.hashes.contains(self.file.info.last)
+    }
+
     pub(super) fn has_expired(&self, expired_through: EpochMillis) -> bool {
         self.file.info.expires_at.is_some_and(|time| time <= expired_through.max(self.expired_through))
     }
@@ -110,7 +115,11 @@ impl Run {
     pub(super) fn store(&self, expired_through: EpochMillis) -> StoredRun {
         let store = |slice: &Slice| StoredSlice {
             info: slice.file.info.clone(),
-            embedded: if let Content::Embedded(bytes) = &slice.file.content { Some(bytes.clone()) } else { None },
+            embedded: if let Content::Embedded(bytes) = &slice.file.content {
+                Some(bytes.clone())
+            } else {
+                None
+            },
             hashes: slice.hashes,
             expired_through: slice.expired_through.max(expired_through),
         };

@@ -99,7 +99,12 @@ impl RunWriter {
 }
 
 #[inline]
-fn write(entry: &Entry<'_>, open: &mut Option<FileWriter>, done: &mut Vec<Slice>, target: &Target) -> Result<()> {
+fn write(
+    entry: &Entry<'_>,
+    open: &mut Option<FileWriter>,
+    done: &mut Vec<Slice>,
+    target: &Target,
+) -> Result<()> {
     let file = open.get_or_insert_with(|| FileWriter::new(entry.order, &target.storage));
     file.add(entry, target)?;
     if let Some(full) = open.take_if(|file| file.end() >= FILE_BYTES) {
@@ -225,6 +230,9 @@ impl FileWriter {
             self.write(&target.storage)?;
         }
         let content = self.file.map_or(Content::Embedded(self.bytes), |(local, _)| Content::Local(local));
-        Ok(Slice { hashes: target.owned, ..Slice::whole(StateFile::new(self.info, content, &target.storage)) })
+        Ok(Slice {
+            hashes: target.owned,
+            ..Slice::whole(StateFile::new(self.info, content, &target.storage))
+        })
     }
 }

@@ -78,7 +78,9 @@ impl Storage {
         let mut kept = self.folder.lock();
         let folder = match &*kept {
             Some(folder) => folder,
-            None => kept.insert(Folder::create(&self.parent).map_err(|cause| self.write_failure(cause))?.into()),
+            None => {
+                kept.insert(Folder::create(&self.parent).map_err(|cause| self.write_failure(cause))?.into())
+            }
         };
         Ok(LocalFile { path: folder.path.join(name), _folder: Arc::clone(folder) })
     }

@@ -5,7 +5,7 @@
 //!
 //! - Several neighbours have about the same size. An entry is then rewritten once each time that its run has grown
 //!   severalfold, and the number of runs is the logarithm of the state's size.
-//! - Most of all entries are garbage. Then all runs become one.
+//! - Most of all entries are garbage, or may be since the number of workers has changed. Then all runs become one.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use std::thread::JoinHandle;
 use floodmark_base::{Result, bail, error, io_error};
 use floodmark_time::EpochMillis;
 
-use super::run::{HashRange, Run, StoredRun};
+use super::run::{HashRange, Run, Slice, StoredRun};
 use super::run_writer::{RunWriter, Target};
 use super::{Buffer, Merge, StateFile, Storage, View};
 use crate::entry::Space;
@@ -108,7 +108,12 @@ impl Tree {
     }
 
     pub(crate) fn disk_bytes(&self) -> u64 {
-        self.runs.iter().chain(self.outdated_runs()).flat_map(Run::files).map(|file| file.info.size_bytes).sum()
+        self.runs
+            .iter()
+            .chain(self.outdated_runs())
+            .flat_map(Run::files)
+            .map(|file| file.info.size_bytes)
+            .sum()
     }
 
     pub(crate) fn entries(&self) -> u64 {
@@ -145,7 +150,8 @@ impl Tree {
 
     /// Takes over the merges that are done, and starts those that are worth it.
     pub(crate) fn compact(&mut self) -> Result<()> {
-        let is_done = |compaction: &Compaction| compaction.thread.as_ref().is_none_or(JoinHandle::is_finished);
+        let is_done =
+            |compaction: &Compaction| compaction.thread.as_ref().is_none_or(JoinHandle::is_finished);
         while let Some(index) = self.compactions.iter().position(is_done) {
             self.finish_compaction(index)?;
         }
@@ -170,7 +176,13 @@ impl Tree {
         let is_affordable =
             |bytes: u64| bytes <= MERGED_PER_WRITTEN * self.written_bytes || self.runs.len() > MOST_RUNS;
         let garbage: u64 = self.runs.iter().map(|run| run.garbage).sum();
-        if garbage > 0 && 3 * garbage >= 2 * self.entries() && self.compactions.is_empty() {
+        // How much of a shared file is garbage is not known.
+        let has_shared_files = self.target.space == Space::Keys
+            && self.runs.iter().take(MOST_MERGED).flat_map(|run| &run.slices).any(Slice::is_shared)
+            && self.size_bytes() <= BACKGROUND_BYTES.max(MERGED_PER_WRITTEN * self.written_bytes);
+        if (has_shared_files || (garbage > 0 && 3 * garbage >= 2 * self.entries()))
+            && self.compactions.is_empty()
+        {
             return Some(0..self.runs.len().min(MOST_MERGED));
         }
         (FEWEST_MERGED..=self.runs.len()).rev().find_map(|end| {
@@ -189,7 +201,8 @@ impl Tree {
         let (runs, is_cancelled) = (self.runs[range.clone()].to_vec(), Arc::new(AtomicBool::new(false)));
         let inputs: Vec<_> = runs.iter().map(|run| run.id).collect();
         let is_small = runs.iter().map(Run::size_bytes).sum::<u64>() < BACKGROUND_BYTES;
-        let (target, expired_through, flag) = (self.target.clone(), self.expired_through, is_cancelled.clone());
+        let (target, expired_through, flag) =
+            (self.target.clone(), self.expired_through, is_cancelled.clone());
         let work = move || merge_runs(&runs, target, range.start == 0, expired_through, &flag);
         if is_small {
             self.replace(&inputs, work()?);

@@ -59,7 +59,10 @@ pub(super) struct OpenRun {
 
 impl OpenRun {
     fn new(run: &Run) -> Self {
-        Self { run: run.clone(), slices: run.slices.iter().map(|slice| OpenSlice::new(slice, true)).collect() }
+        Self {
+            run: run.clone(),
+            slices: run.slices.iter().map(|slice| OpenSlice::new(slice, true)).collect(),
+        }
     }
 }
 

@@ -54,7 +54,9 @@ impl SlotSet {
         if later != 0 {
             return Some(slot + later.trailing_zeros());
         }
-        let word = (first + 1..self.0.len()).chain(0..self.0.len().min(first + 1)).find(|&word| self.0[word] != 0)?;
+        let word = (first + 1..self.0.len())
+            .chain(0..self.0.len().min(first + 1))
+            .find(|&word| self.0[word] != 0)?;
         Some(word as u32 * WORD_BITS + self.0[word].trailing_zeros())
     }
 }

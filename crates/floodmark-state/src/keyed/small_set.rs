@@ -44,7 +44,13 @@ impl<T: Ord> SmallSet<T> {
     #[inline]
     pub fn allocated_bytes(&self) -> usize {
         match self {
-            Self::Few(items) => if items.spilled() { items.capacity() * size_of::<T>() } else { 0 },
+            Self::Few(items) => {
+                if items.spilled() {
+                    items.capacity() * size_of::<T>()
+                } else {
+                    0
+                }
+            }
             Self::Many(items) => tree_bytes::<T>(items.len()),
         }
     }

@@ -135,7 +135,7 @@ impl<V: Default> StateTable<V> {
     pub fn save(
         &mut self,
         writer: &mut StateWriter,
-        write: impl FnMut(u32, &[u8], &V, &mut Vec<u8>) -> Result<Due>,
+        write: impl FnMut(u32, &[u8], &mut V, &mut Vec<u8>) -> Result<Due>,
     ) -> Result<()> {
         self.save_as(writer, |key| StateKey::new(key), write)
     }
@@ -145,14 +145,14 @@ impl<V: Default> StateTable<V> {
         &mut self,
         writer: &mut StateWriter,
         state_key: fn(&[u8]) -> StateKey<'_>,
-        mut write: impl FnMut(u32, &[u8], &V, &mut Vec<u8>) -> Result<Due>,
+        mut write: impl FnMut(u32, &[u8], &mut V, &mut Vec<u8>) -> Result<Due>,
     ) -> Result<()> {
         self.save_deletions(writer, state_key);
         while !writer.is_full()
             && let Some((slot, was_saved)) = self.take_changed()
         {
-            let key = self.table.key(slot);
-            writer.put(state_key(key), was_saved, |out| write(slot, key, &self.table[slot], out))?;
+            let (key, value) = self.table.key_and_value_mut(slot);
+            writer.put(state_key(key), was_saved, |out| write(slot, key, value, out))?;
         }
         Ok(())
     }

@@ -53,8 +53,11 @@ impl<T> Timers<T> {
         if time >> BUCKET_BITS <= self.horizon {
             return self.set_near(time, item, false);
         }
-        let bucket =
-            self.far.entry(time >> BUCKET_BITS).or_insert(Bucket { earliest: time, timers: Vec::new(), saved: 0 });
+        let bucket = self.far.entry(time >> BUCKET_BITS).or_insert(Bucket {
+            earliest: time,
+            timers: Vec::new(),
+            saved: 0,
+        });
         bucket.earliest = bucket.earliest.min(time);
         bucket.timers.push((time, item));
     }
@@ -106,7 +109,8 @@ impl<T> Timers<T> {
 
     /// All timers, roughly the earliest first. Those of one time come in the order they were set.
     pub fn iter(&self) -> impl Iterator<Item = (EpochMillis, &T)> {
-        let near = self.near.iter().flat_map(|(&time, (items, _))| items.iter().map(move |item| (time, item)));
+        let near =
+            self.near.iter().flat_map(|(&time, (items, _))| items.iter().map(move |item| (time, item)));
         near.chain(self.far.values().flat_map(|bucket| &bucket.timers).map(|(time, item)| (*time, item)))
     }
 

@@ -6,7 +6,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Fired, Lifetimes, StateTable, Timers};
-use crate::codec::{read, write};
+use crate::codec::{as_bytes, read, write};
+use crate::paged::Paging;
 use crate::{Origin, StateKey, StateWriter, Unsaved, Values};
 
 /// What an operator's driver needs of its state.
@@ -73,8 +74,20 @@ struct Entry<V> {
 
 #[derive(Serialize, Deserialize)]
 enum Record<'a, V, T> {
-    Key { key: &'a [u8], touched_at: Option<EpochMillis>, value: V, attachment: &'a [u8] },
-    Timer { key: &'a [u8], time: EpochMillis, item: T },
+    Key {
+        #[serde(serialize_with = "as_bytes")]
+        key: &'a [u8],
+        touched_at: Option<EpochMillis>,
+        value: V,
+        #[serde(serialize_with = "as_bytes")]
+        attachment: &'a [u8],
+    },
+    Timer {
+        #[serde(serialize_with = "as_bytes")]
+        key: &'a [u8],
+        time: EpochMillis,
+        item: T,
+    },
 }
 
 /// A longer row has an allocation of its own.
@@ -214,16 +227,17 @@ impl<V: KeyValue, T: Serialize + DeserializeOwned> KeyedState<V, T> {
         slots
     }
 
-    /// [`State::save`], with the bytes that `attach` writes for each slot.
+    /// [`State::save`], with the bytes that `attach` writes for each slot. That may first move things into pages.
     pub fn save_with(
         &mut self,
         writer: &mut StateWriter,
-        attach: impl Fn(u32, &mut Vec<u8>) -> Result<()>,
+        mut attach: impl FnMut(u32, &mut V, Option<Paging<'_>>, &mut Vec<u8>) -> Result<()>,
     ) -> Result<()> {
         let (Self { keys, timers, lifetimes, .. }, mut attachment) = (self, Vec::new());
+        let pager = writer.pager();
         keys.save(writer, |slot, key, Entry { value, .. }, out| {
             attachment.clear();
-            attach(slot, &mut attachment)?;
+            attach(slot, value, pager.as_ref().map(|pager| pager.for_key(key)), &mut attachment)?;
             let touched_at = lifetimes.touched_at(slot);
             let record: Record<'_, &V, &T> = Record::Key { key, touched_at, value, attachment: &attachment };
             write(&record, out).map(|()| lifetimes.due(slot))
@@ -238,19 +252,23 @@ impl<V: KeyValue, T: Serialize + DeserializeOwned> KeyedState<V, T> {
         })
     }
 
-    /// [`State::load`], handing each slot's attached bytes to `take_up`.
-    pub fn load_with(&mut self, values: &Values, mut take_up: impl FnMut(u32, &[u8]) -> Result<()>) -> Result<()> {
+    /// [`State::load`], handing each slot's value and attached bytes to `take_up`.
+    pub fn load_with(
+        &mut self,
+        values: &Values,
+        mut take_up: impl FnMut(u32, &mut V, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut bytes = values.bytes();
         while !bytes.is_empty() {
             match read::<Record<'_, V, T>>(&mut bytes)? {
-                Record::Key { key, touched_at, value, attachment } => {
+                Record::Key { key, touched_at, mut value, attachment } => {
                     let slot = self.slot(key);
                     self.lifetimes.touch(slot, touched_at.unwrap_or(values.now));
+                    take_up(slot, &mut value, attachment)?;
                     self.rows += value.rows();
                     self.allocated_bytes += value.allocated_bytes();
                     self.keys[slot].value = value;
                     self.keys.mark_loaded(slot, values.origin);
-                    take_up(slot, attachment)?;
                 }
                 Record::Timer { key, time, item } => {
                     let slot = self.slot(key);
@@ -286,11 +304,11 @@ impl<V: KeyValue, T: Serialize + DeserializeOwned> State for KeyedState<V, T> {
     }
 
     fn load(&mut self, values: &Values) -> Result<()> {
-        self.load_with(values, |_, _| Ok(()))
+        self.load_with(values, |_, _, _| Ok(()))
     }
 
     fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
-        self.save_with(writer, |_, _| Ok(()))
+        self.save_with(writer, |_, _, _, _| Ok(()))
     }
 
     fn unsaved(&self) -> Unsaved {

@@ -48,7 +48,10 @@ impl Location {
     pub(super) fn list(&self) -> Result<Listing> {
         let listing = self.request(async || self.objects.list_with_delimiter(Some(&self.prefix)).await);
         let objects = listing.map_err(|cause| self.failure("list", "", cause))?.objects;
-        Ok(objects.iter().filter_map(|object| Some((object.location.filename()?.to_owned(), object.size))).collect())
+        Ok(objects
+            .iter()
+            .filter_map(|object| Some((object.location.filename()?.to_owned(), object.size)))
+            .collect())
     }
 
     /// `None` if there is no such object.

@@ -4,8 +4,8 @@ use floodmark_base::{Result, bail};
 use object_store::PutPayload;
 
 use super::ACCEPT_REPEATS;
-use super::format::{self, Head, Kind, Unreadable};
 use super::files;
+use super::format::{self, Head, Kind, Unreadable};
 use super::location::{Listing, Location};
 use crate::checkpoint::Checkpoint;
 
@@ -122,7 +122,8 @@ impl Log {
                 continue;
             };
             let commits_output = head.kind == Kind::CheckpointWithOutput;
-            let mut checkpoint = Checkpoint { id: head.checkpoint_id, commits_output, sections, files: Vec::new() };
+            let mut checkpoint =
+                Checkpoint { id: head.checkpoint_id, commits_output, sections, files: Vec::new() };
             let Some(problem) = files::take_up(&self.0, &mut checkpoint)? else {
                 tail.checkpoint = Some((number, checkpoint));
                 break;

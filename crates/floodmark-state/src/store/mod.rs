@@ -133,11 +133,18 @@ impl DurableStore {
         }
         log.check_conditional_writes(number, &entry)?;
         crash_point("store-claimed");
-        let is_abandoned = |name: &str| log::number(name).or(attempt_of(name)).is_some_and(|other| other <= number);
+        let is_abandoned =
+            |name: &str| log::number(name).or(attempt_of(name)).is_some_and(|other| other <= number);
         log.0.remove_unfinished(is_abandoned);
-        let retained = restored_number.zip(latest.as_ref().map(|latest| latest.files.clone())).into_iter().collect();
-        *self.claim.lock() =
-            Some(Claimed { job_id, attempt: number, last_number: number, retained, is_clean_up_failing: false });
+        let retained =
+            restored_number.zip(latest.as_ref().map(|latest| latest.files.clone())).into_iter().collect();
+        *self.claim.lock() = Some(Claimed {
+            job_id,
+            attempt: number,
+            last_number: number,
+            retained,
+            is_clean_up_failing: false,
+        });
         Ok(Some(Claim { job_id: format!("{job_id:016x}"), attempt: number, latest, notice: tail.notice }))
     }
 
@@ -151,7 +158,9 @@ impl DurableStore {
         let mut unreferenced = files::unreferenced(listing, claim.attempt, referenced);
         let removed = old
             .try_for_each(|number| log.0.remove(&log::name(number)).map(|()| crash_point("removing-old")))
-            .and_then(|()| unreferenced.try_for_each(|name| log.0.remove(name).map(|()| crash_point("removing-files"))));
+            .and_then(|()| {
+                unreferenced.try_for_each(|name| log.0.remove(name).map(|()| crash_point("removing-files")))
+            });
         drop((old, unreferenced));
         let was_failing = std::mem::replace(&mut claim.is_clean_up_failing, removed.is_err());
         if let Err(error) = removed

@@ -84,7 +84,9 @@ const JOB: [Family<Latest>; 9] = [
         Some(job.report.checkpoints.last()?.id as f64)
     }),
     ("checkpoint_size_bytes", "Its size.", |job| Some(job.report.checkpoints.last()?.size_bytes as f64)),
-    ("checkpoint_written_bytes", "How much of it was new.", |job| Some(job.report.checkpoints.last()?.written_bytes as f64)),
+    ("checkpoint_written_bytes", "How much of it was new.", |job| {
+        Some(job.report.checkpoints.last()?.written_bytes as f64)
+    }),
     ("checkpoint_pause_seconds", "The longest that a worker stood still for it.", |job| {
         Some(job.report.checkpoints.last()?.longest_pause.as_secs_f64())
     }),

@@ -22,8 +22,12 @@ pub(crate) fn heap_bytes<T: Serialize + ?Sized>(value: &T) -> usize {
 }
 
 /// The memory of `len` values in one allocation, judged by the first few.
-pub(crate) fn collection_bytes<'a, T: Serialize + 'a>(len: usize, values: impl Iterator<Item = &'a T>) -> usize {
-    let (sampled, bytes) = values.take(SAMPLED_ELEMENTS).fold((0, 0), |(n, bytes), value| (n + 1, bytes + heap_bytes(value)));
+pub(crate) fn collection_bytes<'a, T: Serialize + 'a>(
+    len: usize,
+    values: impl Iterator<Item = &'a T>,
+) -> usize {
+    let (sampled, bytes) =
+        values.take(SAMPLED_ELEMENTS).fold((0, 0), |(n, bytes), value| (n + 1, bytes + heap_bytes(value)));
     (bytes * len).checked_div(sampled).unwrap_or(0)
 }
 
@@ -135,7 +139,13 @@ impl Serializer for &mut Scale<'_> {
         self.close()
     }
 
-    fn serialize_newtype_variant<T: Serialize + ?Sized>(self, _: &'static str, _: u32, _: &'static str, value: &T) -> Written {
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        _: u32,
+        _: &'static str,
+        value: &T,
+    ) -> Written {
         self.serialize_newtype_struct("", value)
     }
 
@@ -155,7 +165,13 @@ impl Serializer for &mut Scale<'_> {
         self.begin(None)
     }
 
-    fn serialize_tuple_variant(self, _: &'static str, _: u32, _: &'static str, _: usize) -> Result<Self, Problem> {
+    fn serialize_tuple_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        _: &'static str,
+        _: usize,
+    ) -> Result<Self, Problem> {
         self.begin(None)
     }
 
@@ -163,7 +179,13 @@ impl Serializer for &mut Scale<'_> {
         self.begin(None)
     }
 
-    fn serialize_struct_variant(self, _: &'static str, _: u32, _: &'static str, _: usize) -> Result<Self, Problem> {
+    fn serialize_struct_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        _: &'static str,
+        _: usize,
+    ) -> Result<Self, Problem> {
         self.begin(None)
     }
 }

@@ -17,6 +17,7 @@ pub(crate) use timers::{Timer, Timers};
 
 use crate::data::to_json;
 use crate::encoding::heap_bytes;
+use crate::state::Erased;
 use crate::{Collector, Data, Key, OutputTag, Result};
 
 /// What an operator does for one key. Each worker has a clone.
@@ -61,6 +62,11 @@ pub(crate) trait KeyState: Default + Serialize + DeserializeOwned + 'static {
 
     /// Reads what the next record is likely to need, to bring it into the processor's cache.
     fn touch(&self) {}
+
+    /// Its parts that may keep [pages](floodmark_state::paged).
+    fn paged_parts(&mut self) -> impl Iterator<Item = &mut Erased> {
+        std::iter::empty()
+    }
 }
 
 impl<T: Data> KeyState for Option<T> {

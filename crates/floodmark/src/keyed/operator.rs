@@ -9,7 +9,7 @@ use floodmark_time::window::TimeDomain;
 use floodmark_time::{EpochMillis, MAX_WATERMARK};
 
 use super::table::{KeyTable, Keyed, Slot};
-use super::{KeyedLogic, Scope, Timers, Times};
+use super::{KeyState, KeyedLogic, Scope, Timers, Times};
 use crate::collector::SideOutput;
 use crate::data::Stamped;
 use crate::encoding::{decode, encode, encode_key};
@@ -75,7 +75,8 @@ impl<L: KeyedLogic> KeyedOperator<L> {
         encode_key_of: impl Fn(&T, &mut Vec<u8>) -> Result<()>,
         state: &mut StateBackend,
     ) -> Result<Vec<Slot>> {
-        let (mut bytes, mut bounds) = (Vec::with_capacity(16 * items.len()), Vec::with_capacity(items.len() + 1));
+        let (mut bytes, mut bounds) =
+            (Vec::with_capacity(16 * items.len()), Vec::with_capacity(items.len() + 1));
         bounds.push(0);
         for item in items {
             encode_key_of(item, &mut bytes)?;
@@ -87,7 +88,14 @@ impl<L: KeyedLogic> KeyedOperator<L> {
     }
 
     #[inline]
-    fn on_row(&mut self, row: usize, slots: &[Slot], record: Stamped<L::Input>, times: Times, output: &mut Output) -> Result<()> {
+    fn on_row(
+        &mut self,
+        row: usize,
+        slots: &[Slot],
+        record: Stamped<L::Input>,
+        times: Times,
+        output: &mut Output,
+    ) -> Result<()> {
         // With thousands of keys, a record would wait for memory twice: for its entry, and for what that points to.
         slots.get(row + LOOKAHEAD).inspect(|&&soon| self.table.prefetch(soon));
         slots.get(row + LOOKAHEAD / 2).inspect(|&&soon| self.table.prefetch_state(soon));
@@ -138,7 +146,9 @@ impl<L: KeyedLogic> KeyedOperator<L> {
                     .on_timer(timer, &mut Scope { key, state, timers, times, out, reporter, row: None })?;
             }
             self.out.claim_new_rows(|port| match domain {
-                TimeDomain::EventTime => output.caused_by_timer(port, times.watermark, time, self.table.bytes(slot)),
+                TimeDomain::EventTime => {
+                    output.caused_by_timer(port, times.watermark, time, self.table.bytes(slot))
+                }
                 TimeDomain::ProcessingTime => output.caused_by_clock(port),
             });
             self.table.settle(slot);
@@ -156,13 +166,23 @@ impl<L: KeyedLogic> Operator for KeyedOperator<L> {
         self.process_in_parts(input, output, &mut |_| Ok(()))
     }
 
-    fn process_in_parts(&mut self, mut input: Input<'_>, output: &mut Output, pass_on: PassOn<'_>) -> Result<()> {
+    fn process_in_parts(
+        &mut self,
+        mut input: Input<'_>,
+        output: &mut Output,
+        pass_on: PassOn<'_>,
+    ) -> Result<()> {
         // Their windows are still open when their turn comes, so they can all go first.
         if let Some(partials) = input.batches.get_mut(1).and_then(Option::take) {
             self.logic.clone().on_partials(partials, Keys { operator: self, state: input.state })?;
         }
-        let (rows, key_selector) = (input.take::<Vec<Stamped<L::Input>>>(0)?.unwrap_or_default(), self.key_selector.clone());
-        let slots = self.find_slots(&rows, |Stamped(record, _), out| encode_key(&key_selector(record), out), input.state)?;
+        let (rows, key_selector) =
+            (input.take::<Vec<Stamped<L::Input>>>(0)?.unwrap_or_default(), self.key_selector.clone());
+        let slots = self.find_slots(
+            &rows,
+            |Stamped(record, _), out| encode_key(&key_selector(record), out),
+            input.state,
+        )?;
         let mut rows = rows.into_iter();
         let processing_time = input.now.max(self.min_processing_time);
         let at = |watermark| Times { watermark, previous_watermark: watermark, processing_time };
@@ -176,7 +196,13 @@ impl<L: KeyedLogic> Operator for KeyedOperator<L> {
                     }
                 }
                 Event::Watermark(watermark) => {
-                    self.fire_until(TimeDomain::EventTime, watermark, Times { watermark, ..times }, output, pass_on)?;
+                    self.fire_until(
+                        TimeDomain::EventTime,
+                        watermark,
+                        Times { watermark, ..times },
+                        output,
+                        pass_on,
+                    )?;
                     times = at(watermark);
                 }
             }
@@ -229,11 +255,13 @@ impl<L: KeyedLogic> HotState for KeyedOperator<L> {
     fn load(&mut self, values: &Values) -> Result<()> {
         let (mut bytes, mut slots) = (Vec::new(), Vec::new());
         for (group, value) in values.iter() {
-            for keyed in decode::<Vec<Keyed<L>>>(value)? {
+            for mut keyed in decode::<Vec<Keyed<L>>>(value)? {
+                keyed.state.paged_parts().for_each(|part| part.attach(&values.pages));
                 bytes.clear();
                 encode_key(&keyed.key, &mut bytes)?;
                 let is_in_group = key_group(&bytes) == group;
-                let Some(slot) = is_in_group.then(|| self.table.load(&bytes, keyed, values.origin)).flatten() else {
+                let Some(slot) = is_in_group.then(|| self.table.load(&bytes, keyed, values.origin)).flatten()
+                else {
                     bail!(
                         IncompatibleState,
                         "the type of its key has changed; change it back, or give the operator a new uid to start \

@@ -5,6 +5,8 @@
 //! seldom be picked, but it has grown by many records, so the keys of some records are weighed too, and each heavy key
 //! counts for itself.
 
+use std::time::Instant;
+
 use hashbrown::HashMap;
 
 use super::table::Slot;
@@ -15,17 +17,16 @@ const FEW_SLOTS: usize = 32;
 const RECORDS_PER_SAMPLE: usize = 128;
 /// The mean is over about this many of the latest samples.
 const REMEMBERED_SAMPLES: usize = 512;
-/// A heavy key is weighed again after one record for so many of its bytes.
-const BYTES_PER_RECORD: usize = 4 << 10;
+/// A heavy key is weighed again after so many times as long as that took.
+const REST_FACTOR: u32 = 20;
 
 #[derive(Default)]
 pub(super) struct SizeEstimate {
     samples: usize,
     sampled_bytes: usize,
-    /// Each one's bytes, and the count of records at which it may be weighed again.
-    heavy: HashMap<Slot, (usize, usize)>,
+    /// Each one's bytes, and when it may be weighed again.
+    heavy: HashMap<Slot, (usize, Instant)>,
     heavy_bytes: usize,
-    records: usize,
     /// Where in the table the last sample was, as a fraction of 2⁶⁴.
     place: u64,
 }
@@ -38,7 +39,6 @@ impl SizeEstimate {
 
     /// `used` has the slot of each record since the last time. `weigh` gives nothing for a slot that is free.
     pub(super) fn update(&mut self, slots: usize, used: &[Slot], weigh: impl Fn(Slot) -> Option<usize>) {
-        self.records += used.len();
         if slots <= FEW_SLOTS {
             (self.samples, self.sampled_bytes) = (0, 0);
             return (0..slots as Slot).for_each(|slot| self.sample(slot, &weigh));
@@ -52,7 +52,8 @@ impl SizeEstimate {
             self.sample(((u128::from(self.place) * slots as u128) >> 64) as Slot, &weigh);
         }
         if self.samples > REMEMBERED_SAMPLES {
-            (self.samples, self.sampled_bytes) = (self.samples / 2, self.sampled_bytes / self.samples * (self.samples / 2));
+            (self.samples, self.sampled_bytes) =
+                (self.samples / 2, self.sampled_bytes / self.samples * (self.samples / 2));
         }
     }
 
@@ -65,7 +66,8 @@ impl SizeEstimate {
 
     /// Keeps count of a heavy key, and returns the bytes of a light one.
     fn weigh_if_heavy(&mut self, slot: Slot, weigh: impl Fn(Slot) -> Option<usize>) -> Option<usize> {
-        if self.heavy.get(&slot).is_some_and(|(_, next)| self.records < *next) {
+        let start = Instant::now();
+        if self.heavy.get(&slot).is_some_and(|(_, next)| start < *next) {
             return None;
         }
         self.forget(slot);
@@ -73,7 +75,7 @@ impl SizeEstimate {
         if bytes < HEAVY_BYTES {
             return Some(bytes);
         }
-        self.heavy.insert(slot, (bytes, self.records + bytes / BYTES_PER_RECORD));
+        self.heavy.insert(slot, (bytes, start + REST_FACTOR * start.elapsed()));
         self.heavy_bytes += bytes;
         None
     }
@@ -86,6 +88,7 @@ impl SizeEstimate {
     }
 
     pub(super) fn total_bytes(&self, keys: usize) -> usize {
-        keys.saturating_sub(self.heavy.len()) * self.sampled_bytes.checked_div(self.samples).unwrap_or(0) + self.heavy_bytes
+        keys.saturating_sub(self.heavy.len()) * self.sampled_bytes.checked_div(self.samples).unwrap_or(0)
+            + self.heavy_bytes
     }
 }

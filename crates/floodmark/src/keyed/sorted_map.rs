@@ -34,7 +34,11 @@ impl<K: Ord + Copy, V> SortedMap<K, V> {
         let (len, own_bytes, sample): (_, _, smallvec::SmallVec<[_; 2 * SAMPLED]>) = match self {
             Self::Few(entries) => {
                 let values = entries.iter().step_by(entries.len().div_ceil(2 * SAMPLED).max(1));
-                (entries.len(), entries.capacity() * size_of::<(K, V)>(), values.map(|entry| &entry.1).collect())
+                (
+                    entries.len(),
+                    entries.capacity() * size_of::<(K, V)>(),
+                    values.map(|entry| &entry.1).collect(),
+                )
             }
             Self::Many(entries) => {
                 let values = entries.values().take(SAMPLED).chain(entries.values().rev().take(SAMPLED));

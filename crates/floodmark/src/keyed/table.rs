@@ -142,7 +142,8 @@ impl<L: KeyedLogic> KeyTable<L> {
 
     /// The keys that are queued at `time`, which is the front, in order. Each must then be settled.
     pub(super) fn dequeue(&mut self, domain: TimeDomain, time: EpochMillis) -> Vec<Slot> {
-        let mut slots = self.queues[domain as usize].pop(time).map_or_else(Vec::new, |(_, slots)| slots.into_vec());
+        let mut slots =
+            self.queues[domain as usize].pop(time).map_or_else(Vec::new, |(_, slots)| slots.into_vec());
         slots.retain(|&slot| {
             let Entry { keyed, queued_at } = self.entries.get_unmarked(slot);
             let is_queued = queued_at[domain as usize].take_if(|queued_at| *queued_at == time).is_some();
@@ -158,7 +159,8 @@ impl<L: KeyedLogic> KeyTable<L> {
     pub(super) fn waiting(&self) -> Option<(Timer<L::Tag>, usize)> {
         let domain = TimeDomain::EventTime;
         let front = self.queues[domain as usize].iter().take(SEARCHED_TIMERS);
-        let timers = front.filter_map(|(_, &slot)| self.entries[slot].keyed.as_ref()?.timers.earliest(domain));
+        let timers =
+            front.filter_map(|(_, &slot)| self.entries[slot].keyed.as_ref()?.timers.earliest(domain));
         Some((timers.min_by_key(|timer| timer.time)?, self.queued[domain as usize]))
     }
 
@@ -206,8 +208,13 @@ impl<L: KeyedLogic> KeyTable<L> {
         writer: &mut StateWriter,
         mut write: impl FnMut(&Keyed<L>, &mut Vec<u8>) -> Result<()>,
     ) -> Result<()> {
-        self.entries.save(writer, |_, _, entry, out| {
-            entry.keyed.as_ref().map_or(Ok(Due::NEVER), |keyed| write(keyed, out).map(|()| keyed.due()))
+        let pager = writer.pager();
+        self.entries.save(writer, |_, key, entry, out| {
+            let Some(keyed) = &mut entry.keyed else { return Ok(Due::NEVER) };
+            for part in keyed.state.paged_parts() {
+                part.page_out(pager.as_ref().map(|pager| pager.for_key(key)).as_ref())?;
+            }
+            write(keyed, out).map(|()| keyed.due())
         })
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::KeyedContext;
 use crate::data::{NO_TIMESTAMP, function_error};
 use crate::keyed::{KeyState, KeyedLogic, Scope, Timer};
-use crate::state::Cells;
+use crate::state::{Cells, Erased};
 use crate::time::TimeDomain;
 use crate::{BoxError, Collector, Data, Key, Result, Timestamp};
 
@@ -65,6 +65,10 @@ impl KeyState for ProcessState {
 
     fn held_bytes(&self) -> usize {
         self.cells.size_bytes()
+    }
+
+    fn paged_parts(&mut self) -> impl Iterator<Item = &mut Erased> {
+        self.cells.contents_mut()
     }
 }
 

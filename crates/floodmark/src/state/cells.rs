@@ -24,6 +24,16 @@ pub(crate) struct Now {
     pub(crate) timestamp: EpochMillis,
 }
 
+impl Now {
+    #[inline]
+    fn of(self, domain: TimeDomain) -> EpochMillis {
+        match domain {
+            TimeDomain::EventTime => self.event_time,
+            TimeDomain::ProcessingTime => self.processing_time,
+        }
+    }
+}
+
 /// A value and the time at which it expires.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Expiring<T>(pub(super) T, EpochMillis);
@@ -31,6 +41,10 @@ pub(super) struct Expiring<T>(pub(super) T, EpochMillis);
 impl<T> Expiring<T> {
     pub(super) fn is_live_at(&self, now: EpochMillis) -> bool {
         self.1 > now
+    }
+
+    pub(super) fn expiry(&self) -> EpochMillis {
+        self.1
     }
 }
 
@@ -95,15 +109,16 @@ impl Cells {
         let index =
             self.0.iter().position(has_name).unwrap_or_else(|| self.add(name, Erased::new(C::default())));
         let Cell { contents, sweeps, .. } = &mut self.0[index];
-        let contents = contents.get_mut().map_err(|error| error.at(format_args!("the state {name:?}")))?;
+        let contents: &mut C = contents
+            .get_mut_at(|| Some(now.of(ttl?.domain)))
+            .map_err(|error| error.at(format_args!("the state {name:?}")))?;
+        contents.trim()?;
         let Some(StateTtlConfig { ttl, domain }) = ttl else {
             *sweeps = None;
             return Ok((contents, Lease::FOR_EVER));
         };
-        let (now, start) = match domain {
-            TimeDomain::EventTime => (now.event_time, now.event_time.max(now.timestamp)),
-            TimeDomain::ProcessingTime => (now.processing_time, now.processing_time),
-        };
+        let start =
+            if domain == TimeDomain::EventTime { now.of(domain).max(now.timestamp) } else { now.of(domain) };
         let expires_at = start.saturating_add(millis(ttl));
         let interval_ms = (millis(ttl) / 2).max(1);
         sweeps.take_if(|sweeps| sweeps.domain != domain);
@@ -111,7 +126,7 @@ impl Cells {
             Box::new(Sweeps { domain, interval_ms, last_expiry: expires_at, next: None })
         });
         sweeps.last_expiry = sweeps.last_expiry.max(expires_at);
-        Ok((contents, Lease { now, expires_at }))
+        Ok((contents, Lease { now: now.of(domain), expires_at }))
     }
 
     #[cold]
@@ -119,6 +134,10 @@ impl Cells {
         self.0.reserve_exact(1);
         self.0.push(Cell { name: name.into(), contents, sweeps: None });
         self.0.len() - 1
+    }
+
+    pub(crate) fn contents_mut(&mut self) -> impl Iterator<Item = &mut Erased> {
+        self.0.iter_mut().map(|cell| &mut cell.contents)
     }
 
     /// Brings the contents into the processor's cache.

@@ -30,8 +30,11 @@
 //! ```
 
 mod cells;
+mod chunks;
 mod erased;
-mod views;
+mod list;
+mod map;
+mod value;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -39,7 +42,9 @@ use std::time::Duration;
 
 pub(crate) use cells::{Cells, Now};
 pub(crate) use erased::{Contents, Erased};
-pub use views::{ListState, MapState, ValueState};
+pub use list::ListState;
+pub use map::MapState;
+pub use value::ValueState;
 
 use crate::time::TimeDomain;
 use crate::{Data, Result};

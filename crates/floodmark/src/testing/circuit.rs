@@ -5,7 +5,8 @@ use std::sync::Arc;
 use floodmark_base::{AnyBatch, bail};
 use floodmark_runtime::source::Mark;
 use floodmark_runtime::{
-    BatchWatermarks, Clock, Context, Event, Output, StatefulOperator, TransformOutput, WatermarkGenerator, Work,
+    BatchWatermarks, Clock, Context, Event, Output, StatefulOperator, TransformOutput, WatermarkGenerator,
+    Work,
 };
 use floodmark_state::checkpoint::{CheckpointStore, MemoryStore};
 use floodmark_state::{StateResources, Storage};
@@ -56,7 +57,8 @@ impl Circuit {
     pub(super) fn new(nodes: Vec<Node>, output: &[Outlet], clock: Arc<dyn Clock>) -> Result<Self> {
         let mut context = Context::detached(clock);
         let store: Arc<dyn CheckpointStore> = Arc::new(MemoryStore::default());
-        context.state = StateResources { storage: Arc::new(Storage::new(None, Some(store), 0)), ..context.state };
+        context.state =
+            StateResources { storage: Arc::new(Storage::new(None, Some(store), 0)), ..context.state };
         let mut parts = Vec::new();
         for (index, node) in nodes.into_iter().enumerate() {
             let instance = if index < INPUTS { Instance::Input } else { instantiate(&node, &context)? };
@@ -193,7 +195,8 @@ impl Circuit {
         };
         let ports = 1 + node.side_outputs.len();
         let mut output = Output::detached(ports);
-        let work = Work { batches: vec![batch], events, watermark: *watermark, now: self.context.clock.now() };
+        let work =
+            Work { batches: vec![batch], events, watermark: *watermark, now: self.context.clock.now() };
         operator.process(work, &mut output, &mut |_| Ok(())).map_err(|error| error.at(&node.name))?;
         self.late_records += output.reporter.counts().late;
         for port in 0..ports {
@@ -208,7 +211,11 @@ impl Circuit {
 fn instantiate(node: &Node, context: &Context) -> Result<Instance> {
     Ok(match &node.kind {
         Kind::Step { factory, .. } => Instance::Step(factory(context, &node.side_outputs)),
-        Kind::Operator { factory, .. } => Instance::Operator(Box::new(StatefulOperator::new(factory(context, &node.side_outputs), true, context))),
+        Kind::Operator { factory, .. } => Instance::Operator(Box::new(StatefulOperator::new(
+            factory(context, &node.side_outputs),
+            true,
+            context,
+        ))),
         Kind::Watermarks { factory, settings, .. } => {
             let schedule = |interval_ms: i64| (context.clock.now().saturating_add(interval_ms), interval_ms);
             Instance::Generator(factory(context, &[]), settings.periodic.map(millis).map(schedule))

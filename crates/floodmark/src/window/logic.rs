@@ -146,17 +146,17 @@ impl<K: Key, T: Data, H: Keeper<T>, O: Data> KeyedLogic for WindowLogic<K, T, H,
         let partials = partials.downcast::<Vec<Stamped<Partial<K, H::Contents>>>>()?;
         let by_key = partials.into_iter().map(|Stamped((key, span, partial), _)| (key, (span, partial)));
         keys.change(by_key.collect(), |(span, partial), state, timers| {
-                let pane = state.windows.get_or_insert_with(span, || {
-                    rules
-                        .closing
-                        .usual_timers(span)
-                        .for_each(|(domain, time)| timers.register(domain, time, span));
-                    Pane::new(None)
-                });
-                pane.contents = Some(match pane.contents.take() {
-                    Some(so_far) => rules.keeper.merge(so_far, partial),
-                    None => partial,
-                });
+            let pane = state.windows.get_or_insert_with(span, || {
+                rules
+                    .closing
+                    .usual_timers(span)
+                    .for_each(|(domain, time)| timers.register(domain, time, span));
+                Pane::new(None)
+            });
+            pane.contents = Some(match pane.contents.take() {
+                Some(so_far) => rules.keeper.merge(so_far, partial),
+                None => partial,
+            });
         })
     }
 

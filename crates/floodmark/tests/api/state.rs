@@ -3,7 +3,7 @@ use floodmark::prelude::*;
 use floodmark::testing::TestHarness;
 use floodmark::time::TimeDomain;
 
-use crate::{at, ms};
+use crate::{ascending, at, environment, ms};
 
 type Context<'a> = KeyedContext<'a, ()>;
 
@@ -159,4 +159,72 @@ fn a_timer_that_always_sets_the_next_fails_at_the_end_of_the_input_instead_of_ha
     let mut test = TestHarness::new(|records| records.key_by(|_| ()).process(Heartbeat)).unwrap();
     test.process_element(1, at(1)).unwrap();
     assert_eq!(test.process_watermark(Timestamp::MAX).unwrap_err().kind(), ErrorKind::Limit);
+}
+
+/// Applies one seeded operation to a map and a list, and describes all that can be seen of them.
+fn operate(
+    step: i64,
+    ctx: &mut KeyedContext<'_, i64>,
+    ttl: Option<StateTtlConfig>,
+) -> Result<String, BoxError> {
+    let (map, list) = (MapStateDescriptor::<i64, i64>::new("map"), ListStateDescriptor::<i64>::new("list"));
+    let (map, list) = ttl.map_or((map, list), |ttl| (map.with_ttl(ttl), list.with_ttl(ttl)));
+    let mut random = fastrand::Rng::with_seed(step as u64);
+    let (key, operation) = (random.i64(0..3000), random.u32(..1000));
+    let mut map = ctx.map_state(&map)?;
+    let outcome = match operation {
+        0 => format!("{:?}", map.clear()),
+        1..5 => format!("{:?}", map.retain(|key, _| key % 3 > 0)),
+        5..25 => format!("{:?}", Vec::from_iter(map.iter().rev())),
+        25..300 => format!("{:?}", map.remove(&key)),
+        300..400 => format!("{:?}", map.get_or_default(key)),
+        _ => format!("{:?}", (0..8).map(|index| map.put(key * 7 % 3000 + index * 90, step)).last()),
+    };
+    let seen = format!(
+        "{outcome} {} {:?} {:?}",
+        map.len(),
+        map.get(&(key + 1)),
+        Vec::from_iter(map.range(key..key + 20))
+    );
+    let mut list = ctx.list_state(&list)?;
+    let outcome = match operation {
+        0..3 => format!("{:?}", list.take()),
+        3..9 => format!("{:?}", list.retain(|step| step % 5 > 0)),
+        9..30 => format!("{:?}", Vec::from_iter(list.iter())),
+        _ => format!("{:?}", list.add(step)),
+    };
+    Ok(format!("{step}: {seen} {outcome} {} {:?}", list.len(), list.iter().next()))
+}
+
+#[test]
+fn lists_and_maps_on_disk_act_as_those_in_memory() {
+    for ttl in [None, Some(StateTtlConfig::event_time(ms(400)))] {
+        let run = |env: StreamExecutionEnvironment| {
+            let steps = env.from_data(0..2000).assign_timestamps_and_watermarks(ascending());
+            let seen = steps.key_by(|step| step % 2).process_fn(move |step, ctx, out| {
+                out.collect((step, operate(step, ctx, ttl)?));
+                Ok(())
+            });
+            let seen = seen.collect();
+            let report = env.execute().unwrap();
+            (seen.take(), report.operators.iter().map(|operator| operator.state_disk_bytes).sum::<u64>())
+        };
+        let (mut expected, _) = run(environment(1));
+        let (checkpoints, mut seen) = (tempfile::tempdir().unwrap(), Vec::new());
+        for (workers, budget, records) in [(1, "1", 500), (3, "1gb", 200), (2, "2mb", 500), (2, "1", 9000)] {
+            let env = environment(workers)
+                .with_checkpoints(checkpoints.path())
+                .with_option("floodmark.state.max-memory", budget)
+                .with_option("floodmark.batch-size", "400")
+                .with_option("floodmark.read-ahead", "800")
+                .with_option("floodmark.stop-after-records", records.to_string());
+            let (more, disk_bytes) = run(env);
+            assert!(!more.is_empty() && (records > 2000 || disk_bytes > 0));
+            seen.extend(more);
+        }
+        expected.sort();
+        seen.sort();
+        assert_eq!(seen.iter().zip(&expected).find(|(seen, expected)| seen != expected), None);
+        assert_eq!(seen.len(), 2000);
+    }
 }

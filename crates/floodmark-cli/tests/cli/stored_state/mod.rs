@@ -4,11 +4,14 @@
 //! `FLOODMARK_RECORD_CHECKPOINTS=1` records one for each case that has none. Those of a release never change:
 //! a new operator or version of a format gets a new case.
 
+mod embedded_sql;
 mod typed;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use floodmark::{JobStatus, StreamExecutionEnvironment};
 
 use crate::support::{Running, assert_contains, floodmark, json_lines, repository};
 
@@ -26,6 +29,25 @@ enum Run<'a> {
     Stopping(&'a Path),
     /// It goes on from the checkpoint there.
     Resuming(&'a Path),
+}
+
+impl Run<'_> {
+    fn configure(&self, env: StreamExecutionEnvironment) -> StreamExecutionEnvironment {
+        match *self {
+            Self::Undisturbed => env,
+            Self::Stopping(state) => HALFWAY
+                .into_iter()
+                .fold(env, |env, (key, value)| env.with_option(key, value))
+                .with_checkpoints(state),
+            Self::Resuming(state) => env.with_workers(3).with_checkpoints(state),
+        }
+    }
+
+    fn execute(&self, env: StreamExecutionEnvironment) {
+        let report = env.execute().unwrap();
+        assert_eq!(report.status == JobStatus::Stopped, matches!(self, Self::Stopping(_)));
+        assert_eq!(report.restored_checkpoint.is_some(), matches!(self, Self::Resuming(_)));
+    }
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -105,5 +127,10 @@ fn every_sql_operator_goes_on_to_the_rows_of_an_undisturbed_run() {
 
 #[test]
 fn every_typed_operator_goes_on_to_the_results_of_an_undisturbed_run() {
-    check("rust", |_, run| typed::run(run), table_of_lines);
+    check("rust", typed::run, table_of_lines);
+}
+
+#[test]
+fn user_aggregates_and_processing_time_go_on_to_the_rows_of_an_undisturbed_run() {
+    check("embedded-sql", |_, run| embedded_sql::run(run), table_of_changes);
 }

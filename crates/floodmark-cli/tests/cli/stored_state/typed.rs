@@ -1,13 +1,14 @@
 //! A typed job with every kind of state. A change to it no longer fits the kept checkpoints.
 
+use std::path::Path;
 use std::time::Duration;
 
+use floodmark::Data;
 use floodmark::prelude::*;
 use floodmark::testing::ManualClock;
 use floodmark::window::{ContinuousEventTimeTrigger, TimeEvictor, TumblingProcessingTimeWindows};
-use floodmark::{Data, JobStatus};
 
-use super::{HALFWAY, Run};
+use super::Run;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -79,18 +80,11 @@ fn every_operator(env: &StreamExecutionEnvironment) -> DataStream<String> {
     streams.into_iter().reduce(|all, next| all.union(&next)).unwrap()
 }
 
-pub(super) fn run(run: Run<'_>) -> String {
+pub(super) fn run(folder: &Path, run: Run<'_>) -> String {
     let env = StreamExecutionEnvironment::new().with_clock(ManualClock::default()).on_notice(|_| ());
-    let (env, expected) = match run {
-        Run::Undisturbed => (env, (JobStatus::Finished, false)),
-        Run::Stopping(state) => {
-            let env = HALFWAY.into_iter().fold(env, |env, (key, value)| env.with_option(key, value));
-            (env.with_checkpoints(state), (JobStatus::Stopped, false))
-        }
-        Run::Resuming(state) => (env.with_workers(3).with_checkpoints(state), (JobStatus::Finished, true)),
-    };
+    let budget = if folder.ends_with("rust-spilled") { "1" } else { "1gb" };
+    let env = run.configure(env.with_option("floodmark.state.max-memory", budget));
     let results = every_operator(&env).collect();
-    let report = env.execute().unwrap();
-    assert_eq!((report.status, report.restored_checkpoint.is_some()), expected);
+    run.execute(env);
     results.take().concat()
 }

@@ -212,6 +212,12 @@ impl<V: Default> KeyTable<V> {
         self.entries[slot as usize].0.bytes().unwrap_or_default()
     }
 
+    #[inline]
+    pub fn key_and_value_mut(&mut self, slot: u32) -> (&[u8], &mut V) {
+        let (key, value) = &mut self.entries[slot as usize];
+        (key.bytes().unwrap_or_default(), value)
+    }
+
     pub fn len(&self) -> usize {
         self.slots.len()
     }
