@@ -38,9 +38,9 @@ fn a_key_that_is_needed_whole_and_does_not_fit_names_the_operator() {
     let stderr = error_under_cap(
         "SELECT CARDINALITY(ARRAY_AGG(CAST(id AS STRING) || REPEAT('x', 20000)))
          FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP BY window_start, window_end",
-        "",
+        "--set floodmark.state.max-memory=32mb",
     );
-    assert_contains(&stderr, &["TUMBLE", "limit of 128 mb", "'floodmark.state.max-memory'"]);
+    assert_contains(&stderr, &["TUMBLE", "limit of 32 mb", "'floodmark.state.max-memory'"]);
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn one_key_may_be_larger_than_memory_where_it_is_not_needed_whole() {
         format!("SELECT COUNT(DISTINCT {wide}) FROM t"),
     ] {
         let project = Project::new(&format!("{}{query};", TABLES.replace("INSERT INTO results", "")));
-        let stdout = run_under_cap(&project, "--output csv").exits(0).stdout;
+        let stdout = run_under_cap(&project, "--output csv --set floodmark.state.max-memory=48mb").exits(0).stdout;
         assert!(stdout.trim_end().ends_with("45000"), "{query}: {}", &stdout[stdout.len().saturating_sub(100)..]);
     }
 }

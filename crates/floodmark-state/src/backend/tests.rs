@@ -177,6 +177,7 @@ fn it_acts_as_a_map_with_timers_through_spills_crashes_and_rescaling() {
         let (keys, step_ms) = ([3, 60, 700][random.usize(..3)], [1, 25][random.usize(..2)]);
         let (mut model, mut checkpoint, mut now) = (Model::default(), (Model::default(), Vec::new()), 0);
         let mut job = Job::start(&store, &[], now, random);
+        job.workers.iter_mut().for_each(|worker| worker.backend.note_fired(model.watermark));
         for number in 0..2500 {
             let key = "k".repeat(random.usize(..2) * 300) + &random.usize(..keys).to_string();
             let (key, worker) = (key.as_bytes(), random.usize(..job.workers.len()));

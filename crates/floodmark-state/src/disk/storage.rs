@@ -87,7 +87,7 @@ impl Storage {
 
     pub(super) fn write_failure(&self, cause: std::io::Error) -> Error {
         let action = format_args!(
-            "cannot keep state in {}; make room there, or set '{STATE_FOLDER}' to a folder on a local disk that has",
+            "cannot keep state in {}; make room there, or set '{STATE_FOLDER}' to a folder on another local disk",
             self.parent.display()
         );
         io_error(action, cause)

@@ -5,11 +5,15 @@ use floodmark_time::EpochMillis;
 use super::Timers;
 use crate::Due;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Lifetime {
     deadline: Option<EpochMillis>,
-    /// A slot has at most one timer, which is set again if it finds that the deadline has moved.
-    has_timer: bool,
+    /// The time of the slot's timer, which is set again if it finds that the deadline has moved on. Others are stale.
+    timer: EpochMillis,
+}
+
+impl Lifetime {
+    const UNUSED: Self = Self { deadline: None, timer: EpochMillis::MAX };
 }
 
 /// The processing times at which slots expire. Without a time to live it holds nothing.
@@ -38,11 +42,13 @@ impl Lifetimes {
     pub fn touch(&mut self, slot: u32, now: EpochMillis) {
         let Some(ttl_ms) = self.ttl_ms else { return };
         if self.slots.len() <= slot as usize {
-            self.slots.resize(slot as usize + 1, Lifetime::default());
+            self.slots.resize(slot as usize + 1, Lifetime::UNUSED);
         }
         let (lifetime, deadline) = (&mut self.slots[slot as usize], now.saturating_add(ttl_ms));
         lifetime.deadline = Some(deadline);
-        if !std::mem::replace(&mut lifetime.has_timer, true) {
+        // A key from disk may be older than the one that had its slot.
+        if deadline < lifetime.timer {
+            lifetime.timer = deadline;
             self.timers.set(deadline, slot);
         }
     }
@@ -88,12 +94,16 @@ impl Lifetimes {
     /// Forgets the slots whose time is up, and returns them.
     pub fn expired(&mut self, now: EpochMillis) -> Vec<u32> {
         let mut expired = Vec::new();
-        while let Some((_, slots)) = self.timers.pop(now) {
+        while let Some((time, slots)) = self.timers.pop(now) {
             for slot in slots {
                 let lifetime = &mut self.slots[slot as usize];
                 match lifetime.deadline {
-                    Some(deadline) if deadline > now => self.timers.set(deadline, slot),
-                    _ => expired.extend(std::mem::take(lifetime).deadline.map(|_| slot)),
+                    _ if lifetime.timer != time => {}
+                    Some(deadline) if deadline > now => {
+                        lifetime.timer = deadline;
+                        self.timers.set(deadline, slot);
+                    }
+                    _ => expired.extend(std::mem::replace(lifetime, Lifetime::UNUSED).deadline.map(|_| slot)),
                 }
             }
         }
@@ -116,5 +126,11 @@ mod tests {
         assert_eq!(lifetimes.touched_at(1), Some(105));
         assert_eq!(lifetimes.expired(115), [1]);
         assert_eq!(lifetimes.next(), None);
+
+        lifetimes.touch(0, 200);
+        lifetimes.forget(0);
+        lifetimes.touch(0, 150);
+        assert_eq!(lifetimes.expired(160), [0]);
+        assert!(lifetimes.expired(300).is_empty());
     }
 }

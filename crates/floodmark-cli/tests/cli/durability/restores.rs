@@ -73,7 +73,7 @@ fn a_checkpoint_that_cannot_be_written_leaves_the_last_one_good() {
     shell.current_dir(project.path()).args(["-c", &limited, env!("CARGO_BIN_EXE_floodmark")]);
     assert_contains(
         &Running::start(&mut shell).finish().exits(1).stderr,
-        &["checkpoint 2 failed", "File too large"],
+        &["cannot keep state in", "File too large"],
     );
 
     assert_contains(&project.run(RESUME).exits(0).stderr, &["from checkpoint 1"]);
