@@ -5,7 +5,7 @@
 //! batch of rows would bring straight back. If those keys alone are over the budget, the job fails.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_base::options::show_size;
@@ -34,12 +34,13 @@ pub struct Budget {
     /// How many accounts have any state, in memory or not, and how many could spill some.
     holders: AtomicUsize,
     spillers: AtomicUsize,
+    has_been_spent: AtomicBool,
 }
 
 impl Budget {
     pub fn new(limit_bytes: usize, workers: usize) -> Self {
-        let (spillable_bytes, needed_bytes, index_bytes, holders, spillers) = Default::default();
-        Self { limit_bytes, workers, spillable_bytes, needed_bytes, index_bytes, holders, spillers }
+        let (spillable_bytes, needed_bytes, index_bytes, holders, spillers, has_been_spent) = Default::default();
+        Self { limit_bytes, workers, spillable_bytes, needed_bytes, index_bytes, holders, spillers, has_been_spent }
     }
 
     pub fn limit_bytes(&self) -> usize {
@@ -57,6 +58,15 @@ impl Budget {
 
     pub fn free_bytes(&self) -> usize {
         self.limit_bytes.saturating_sub(self.used_bytes())
+    }
+
+    /// Once state spills, a quarter of the budget goes to buffers, and to what the allocator keeps of dropped tables.
+    fn usable_bytes(&self) -> usize {
+        if self.has_been_spent.load(Relaxed) { self.limit_bytes / 4 * 3 } else { self.limit_bytes }
+    }
+
+    pub(crate) fn note_spill(&self) {
+        self.has_been_spent.fetch_or(self.used_bytes() > self.limit_bytes, Relaxed);
     }
 
     fn sharers(&self) -> usize {
@@ -144,7 +154,7 @@ impl Account {
         }
         let all_spillable = budget.spillable_bytes.load(Relaxed);
         let fixed_bytes = budget.needed_bytes.load(Relaxed) + budget.index_bytes.load(Relaxed);
-        all_spillable > budget.limit_bytes.saturating_sub(fixed_bytes).max(budget.limit_bytes / 8)
+        all_spillable > budget.usable_bytes().saturating_sub(fixed_bytes).max(budget.limit_bytes / 8)
             && spillable_bytes.saturating_mul(budget.spillers.load(Relaxed)) >= all_spillable
             // Loading the same keys again must not cost far more than the rows in between.
             && spillable_bytes >= needed_bytes.min(ALLOWANCE_BYTES / 2 / budget.workers)

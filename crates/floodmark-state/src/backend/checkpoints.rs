@@ -50,21 +50,13 @@ pub struct StateSnapshot {
     pub files: Vec<Arc<StateFile>>,
 }
 
-/// The progress of saving ahead of one barrier, in entries.
+/// The progress of saving ahead of one barrier.
 #[derive(Default)]
 pub(super) struct SavingAhead {
-    first_unsaved: usize,
-    last_unsaved: usize,
-    saved: usize,
-    slices: usize,
+    /// How many entries were left after the last slice.
+    left: Option<usize>,
     /// The size of the entries of the last slice, which outlasts the barrier.
     entry_bytes: Option<usize>,
-}
-
-impl SavingAhead {
-    fn start_over(&mut self) {
-        *self = Self { entry_bytes: self.entry_bytes, ..Self::default() };
-    }
 }
 
 /// A restored state that is expected to fit is loaded in the background, so that lookups can stop.
@@ -79,28 +71,19 @@ impl StateBackend {
     pub fn save_ahead(&mut self, hot: &mut dyn HotState) -> Result<bool> {
         const GUESSED_ENTRY_BYTES: usize = 256;
         let (unsaved, progress) = (hot.unsaved().entries, &mut self.saving_ahead);
-        if progress.slices == 0 {
-            (progress.first_unsaved, progress.last_unsaved) = (unsaved, unsaved);
-        }
         let entry_bytes = progress.entry_bytes.unwrap_or(GUESSED_ENTRY_BYTES);
-        // Where every batch changes most keys, they are best saved once.
-        let is_in_vain =
-            progress.slices > 2 && progress.first_unsaved.saturating_sub(unsaved) < progress.saved / 4;
-        if unsaved * entry_bytes <= SLICE_BYTES {
-            progress.start_over();
-        }
-        if is_in_vain || unsaved * entry_bytes <= SLICE_BYTES {
+        // Each slice outruns the rows since the last. Where those change most keys, the barrier may as well come.
+        let changed = unsaved.saturating_sub(progress.left.replace(unsaved).unwrap_or(unsaved));
+        let slice_bytes = SLICE_BYTES + (changed + changed / 2) * entry_bytes;
+        if unsaved * entry_bytes <= slice_bytes {
             return Ok(true);
         }
-        let slice_bytes = SLICE_BYTES + 2 * unsaved.saturating_sub(progress.last_unsaved) * entry_bytes;
         let (len, size_bytes) = (self.writer.len(), self.writer.size_bytes());
-        self.save(hot, size_bytes + slice_bytes.min(BUFFER_BYTES))?;
-
-        let (saved, progress) = (self.writer.len() - len, &mut self.saving_ahead);
-        progress.entry_bytes = (self.writer.size_bytes() - size_bytes).checked_div(saved);
-        progress.last_unsaved = hot.unsaved().entries;
-        progress.saved += saved;
-        progress.slices += 1;
+        self.save(hot, size_bytes + slice_bytes)?;
+        self.saving_ahead = SavingAhead {
+            left: Some(hot.unsaved().entries),
+            entry_bytes: (self.writer.size_bytes() - size_bytes).checked_div(self.writer.len() - len),
+        };
         if self.writer.size_bytes() >= self.buffer_bytes(BUFFER_BYTES) {
             self.keys.add(&mut self.writer.keys, true)?;
             self.timers.add(&mut self.writer.timers, true)?;
@@ -110,7 +93,7 @@ impl StateBackend {
 
     /// Saves the remaining changes.
     pub fn snapshot(&mut self, hot: &mut dyn HotState) -> Result<StateSnapshot> {
-        self.saving_ahead.start_over();
+        self.saving_ahead.left = None;
         self.save_all(hot, BUFFER_BYTES, true)?;
         self.write_runs(true)?;
         self.keys.compact()?;

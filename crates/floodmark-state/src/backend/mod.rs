@@ -176,6 +176,7 @@ impl StateBackend {
 
     /// Moves all state out of memory.
     pub fn spill(&mut self, hot: &mut dyn HotState) -> Result<()> {
+        self.account.budget.note_spill();
         let mut common = Vec::new();
         hot.save_common(&mut common)?;
         self.set_aside(hot, &common)?;

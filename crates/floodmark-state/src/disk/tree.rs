@@ -24,10 +24,11 @@ use crate::store::crash_point;
 /// The fewest runs that are merged for their number, and the most that are merged at once.
 const FEWEST_MERGED: usize = 6;
 const MOST_MERGED: usize = 64;
-/// Beyond this many runs, whoever wants to read them waits for the merges.
+/// Beyond this many runs, a spill waits for the merges. Runs that are not read may be more.
 const MOST_RUNS: usize = 24;
+const MOST_UNREAD_RUNS: usize = 256;
 /// A restored job that changes little does not rewrite all its state: it merges at most so many times what it has written.
-const MERGED_PER_WRITTEN: u64 = 16;
+const MERGED_PER_WRITTEN: u64 = 12;
 /// A smaller merge is not worth a thread.
 const BACKGROUND_BYTES: u64 = 256 << 10;
 
@@ -52,6 +53,7 @@ pub(crate) struct Tree {
     runs: Vec<Run>,
     compactions: Vec<Compaction>,
     written_bytes: u64,
+    merged_bytes: u64,
     /// Entries that expire by this time are gone.
     pub(crate) expired_through: EpochMillis,
     /// Where the state that is not in memory is read from.
@@ -65,6 +67,7 @@ impl Tree {
             runs: Vec::new(),
             compactions: Vec::new(),
             written_bytes: 0,
+            merged_bytes: 0,
             expired_through: EpochMillis::MIN,
             view: View::new(space),
         }
@@ -139,10 +142,11 @@ impl Tree {
 
     /// Lets the view see all runs.
     pub(crate) fn renew_view(&mut self, filter_bytes: usize) -> Result<()> {
-        self.compact()?;
-        while self.runs.len() > MOST_RUNS && !self.compactions.is_empty() {
+        let most_runs = if self.written_bytes == 0 { MOST_UNREAD_RUNS } else { MOST_RUNS };
+        self.compact_to(most_runs)?;
+        while self.runs.len() > most_runs && !self.compactions.is_empty() {
             self.finish_compaction(self.compactions.len() - 1)?;
-            self.compact()?;
+            self.compact_to(most_runs)?;
         }
         self.view.renew(&self.runs, filter_bytes);
         Ok(())
@@ -150,13 +154,17 @@ impl Tree {
 
     /// Takes over the merges that are done, and starts those that are worth it.
     pub(crate) fn compact(&mut self) -> Result<()> {
+        self.compact_to(MOST_UNREAD_RUNS)
+    }
+
+    fn compact_to(&mut self, most_runs: usize) -> Result<()> {
         let is_done =
             |compaction: &Compaction| compaction.thread.as_ref().is_none_or(JoinHandle::is_finished);
         while let Some(index) = self.compactions.iter().position(is_done) {
             self.finish_compaction(index)?;
         }
         self.drop_expired_files();
-        while let Some(runs) = self.choose_runs() {
+        while let Some(runs) = self.choose_runs(most_runs) {
             self.start_compaction(runs)?;
         }
         Ok(())
@@ -171,15 +179,15 @@ impl Tree {
         self.view.drop_expired_files(self.expired_through);
     }
 
-    fn choose_runs(&self) -> Option<Range<usize>> {
+    fn choose_runs(&self, most_runs: usize) -> Option<Range<usize>> {
         let is_free = |run: &Run| !is_being_merged(&self.compactions, run);
-        let is_affordable =
-            |bytes: u64| bytes <= MERGED_PER_WRITTEN * self.written_bytes || self.runs.len() > MOST_RUNS;
+        let affordable_bytes = (MERGED_PER_WRITTEN * self.written_bytes).saturating_sub(self.merged_bytes);
+        let is_affordable = |bytes: u64| bytes <= affordable_bytes || self.runs.len() > most_runs;
         let garbage: u64 = self.runs.iter().map(|run| run.garbage).sum();
         // How much of a shared file is garbage is not known.
         let has_shared_files = self.target.space == Space::Keys
             && self.runs.iter().take(MOST_MERGED).flat_map(|run| &run.slices).any(Slice::is_shared)
-            && self.size_bytes() <= BACKGROUND_BYTES.max(MERGED_PER_WRITTEN * self.written_bytes);
+            && self.size_bytes() <= BACKGROUND_BYTES.max(affordable_bytes);
         if (has_shared_files || (garbage > 0 && 3 * garbage >= 2 * self.entries()))
             && self.compactions.is_empty()
         {
@@ -200,11 +208,13 @@ impl Tree {
     fn start_compaction(&mut self, range: Range<usize>) -> Result<()> {
         let (runs, is_cancelled) = (self.runs[range.clone()].to_vec(), Arc::new(AtomicBool::new(false)));
         let inputs: Vec<_> = runs.iter().map(|run| run.id).collect();
-        let is_small = runs.iter().map(Run::size_bytes).sum::<u64>() < BACKGROUND_BYTES;
+        let size_bytes: u64 = runs.iter().map(Run::size_bytes).sum();
+        // What is merged out of need leaves no debt.
+        self.merged_bytes = (self.merged_bytes + size_bytes).min(MERGED_PER_WRITTEN * self.written_bytes);
         let (target, expired_through, flag) =
             (self.target.clone(), self.expired_through, is_cancelled.clone());
         let work = move || merge_runs(&runs, target, range.start == 0, expired_through, &flag);
-        if is_small {
+        if size_bytes < BACKGROUND_BYTES {
             self.replace(&inputs, work()?);
             return Ok(());
         }
