@@ -31,7 +31,7 @@ CREATE TABLE results (id BIGINT, item STRING, card STRING, owed BIGINT) WITH ('c
 INSERT INTO results SELECT o.id, o.item, p.card, o.amount - p.amount FROM orders o JOIN payments p ON o.id = p.id;""",
 }
 NEXMARK_QUERIES = ["q4", "q7", "q9", "q18", "q19", "q20"]
-MAX_RATIO, FLINK_START_SECONDS = 40, 30
+MAX_RATIO, FLINK_START_SECONDS = 12, 20
 
 # Each key has about 500 bytes of state.
 KEYS = """

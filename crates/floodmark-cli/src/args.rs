@@ -60,7 +60,16 @@ pub(crate) enum Command {
     #[command(after_help = RUN_EXAMPLES)]
     Run(RunArgs),
     /// List every problem in a script, or show its plan; reads no data
-    Check(ScriptArgs),
+    Check(CheckArgs),
+    /// Copy a job's newest checkpoint to a place of its own; the job may be running
+    Savepoint {
+        /// The job's checkpoint location
+        #[arg(value_name = "LOCATION", value_hint = ValueHint::DirPath)]
+        location: String,
+        /// An empty folder, or s3://BUCKET/PREFIX
+        #[arg(value_name = "TARGET", value_hint = ValueHint::DirPath)]
+        target: String,
+    },
     /// Measure the disorder in a script's tables, and find the watermark delay they need
     #[command(after_help = ADVISE_EXAMPLES)]
     Advise(AdviseArgs),
@@ -87,6 +96,15 @@ pub(crate) struct ScriptArgs {
     /// Override one of the script's SET statements; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
     pub(crate) set: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub(crate) struct CheckArgs {
+    #[command(flatten)]
+    pub(crate) script: ScriptArgs,
+    /// Say what would become of each state in this location; a job that runs there is not disturbed
+    #[arg(long, value_name = "DIR|URL", value_hint = ValueHint::DirPath)]
+    pub(crate) checkpoints: Option<String>,
 }
 
 #[derive(Args)]

@@ -7,6 +7,7 @@ mod check;
 mod console;
 mod output;
 mod run;
+mod savepoint;
 mod script;
 mod signals;
 
@@ -63,6 +64,7 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Run(args) => run::run(&args),
         Command::Check(args) => check::check(&args),
         Command::Advise(args) => advise::advise(&args),
+        Command::Savepoint { location, target } => Ok(savepoint::savepoint(&location, &target)?),
         Command::Init { path, with } => Ok(console::print(floodmark_sql::init(&path, &with)?)?),
         Command::Completions { shell } => {
             let mut script = Vec::new();

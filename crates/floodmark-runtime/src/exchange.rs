@@ -29,6 +29,11 @@ pub trait Exchange: Send + Sync + 'static {
 
     /// Reads what [`encode`](Self::encode) wrote. Rows of another type are an error.
     fn decode(&self, bytes: &[u8]) -> Result<Self::Batch>;
+
+    /// The same for rows whose columns have moved. `columns` says where each one was, if it was there at all.
+    fn decode_moved(&self, bytes: &[u8], _columns: &[Option<usize>]) -> Result<Self::Batch> {
+        self.decode(bytes)
+    }
 }
 
 /// An [`Exchange`] of any type of batch.
@@ -38,6 +43,7 @@ pub(crate) trait AnyExchange: Send + Sync {
     fn merge(&self, batches: &mut [AnyBatch], picks: &[Pick]) -> Result<AnyBatch>;
     fn encode(&self, batch: &AnyBatch) -> Result<Vec<u8>>;
     fn decode(&self, bytes: &[u8]) -> Result<AnyBatch>;
+    fn decode_moved(&self, bytes: &[u8], columns: &[Option<usize>]) -> Result<AnyBatch>;
 }
 
 impl<E: Exchange> AnyExchange for E {
@@ -62,6 +68,10 @@ impl<E: Exchange> AnyExchange for E {
 
     fn decode(&self, bytes: &[u8]) -> Result<AnyBatch> {
         Exchange::decode(self, bytes).map(AnyBatch::new)
+    }
+
+    fn decode_moved(&self, bytes: &[u8], columns: &[Option<usize>]) -> Result<AnyBatch> {
+        Exchange::decode_moved(self, bytes, columns).map(AnyBatch::new)
     }
 }
 

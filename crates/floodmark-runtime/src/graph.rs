@@ -9,6 +9,7 @@ use std::sync::Arc;
 use floodmark_base::{AnyBatch, Result};
 use floodmark_time::EpochMillis;
 
+use crate::descriptor::Descriptor;
 use crate::exchange::AnyExchange;
 use crate::{Context, Exchange, Operator, Sink, Source, Transform, WatermarkGenerator, WatermarkSettings};
 
@@ -50,6 +51,7 @@ pub(crate) struct Node {
     pub(crate) kind: NodeKind,
     /// What it does, in more detail than its name.
     pub(crate) meaning: String,
+    pub(crate) descriptor: Option<Descriptor>,
     /// Whether it or any source before it [is live](Source::is_live).
     pub(crate) is_live: bool,
     /// Whether it and every source before it ends.
@@ -321,6 +323,22 @@ impl Graph {
         }
     }
 
+    /// Says what the state means, if `output` comes from an operator.
+    pub fn describe_operator(&mut self, output: Stream, descriptor: Descriptor) {
+        if let [outlet] = self.streams[output.0][..]
+            && let node @ Node { kind: NodeKind::Operator(_), .. } = &mut self.nodes[outlet.node]
+        {
+            node.descriptor = Some(descriptor);
+        }
+    }
+
+    /// Says what it is given that may later be retracted, if the node that was added last is a sink.
+    pub fn describe_sink(&mut self, descriptor: Descriptor) {
+        if let Some(node @ Node { kind: NodeKind::Sink(_), descriptor: None, .. }) = self.nodes.last_mut() {
+            node.descriptor = Some(descriptor);
+        }
+    }
+
     /// Names the state of the source, generator or sink that was added last, instead of its own name.
     pub fn name_state(&mut self, uid: String) {
         if let Some(node) = self.nodes.last_mut() {
@@ -341,7 +359,7 @@ impl Graph {
         let inputs = inputs.iter().map(|input| self.streams[input.0].clone()).collect();
         let node = self.nodes.len();
         let meaning = String::new();
-        self.nodes.push(Node { name: name.into(), uid: None, inputs, kind, meaning, is_live, is_bounded });
+        self.nodes.push(Node { name: name.into(), uid: None, inputs, kind, meaning, descriptor: None, is_live, is_bounded });
         std::array::from_fn(|port| self.stream(vec![Outlet { node, port }]))
     }
 

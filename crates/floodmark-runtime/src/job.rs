@@ -7,7 +7,7 @@ use std::time::Duration;
 use floodmark_base::Result;
 use floodmark_state::StateResources;
 
-use crate::engine::{Launch, Signals, Topology, needs_regular_commits};
+use crate::engine::{Fit, Launch, Signals, Topology, needs_regular_commits, preview};
 use crate::monitor::Monitor;
 use crate::{Context, Graph, Settings};
 
@@ -117,6 +117,11 @@ impl Job {
     /// How long results may wait before the user is told why.
     pub fn explain_after(&self) -> Duration {
         self.settings.explain_after
+    }
+
+    /// How it fits the checkpoint that it would go on from, and whether it would. A running job is not disturbed.
+    pub fn preview_restore(&self) -> Result<Option<(Fit, Result<()>)>> {
+        preview(&self.topology, &self.settings)
     }
 
     /// Runs the job on threads of its own, and returns once they have all ended.

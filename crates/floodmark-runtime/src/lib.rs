@@ -10,6 +10,7 @@ mod causes;
 mod clock;
 mod context;
 mod engine;
+pub mod descriptor;
 pub mod exchange;
 mod graph;
 mod job;
@@ -31,6 +32,7 @@ pub use clock::{Clock, SystemClock};
 pub use context::Context;
 #[cfg(feature = "cluster")]
 pub use engine::Cluster;
+pub use engine::{Fate, Fit, StateFit};
 pub use exchange::Exchange;
 pub use graph::{Graph, OperatorSpec, SourceSpec, SourceStreams, Stream, TransformSpec, WatermarkSpec};
 pub use job::{Control, Job, Outcome};

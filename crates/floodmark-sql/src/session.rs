@@ -14,7 +14,7 @@ use floodmark_planner::plan::{Node, Plan, Table};
 use floodmark_planner::{AggregateSignature, Diagnostic, Diagnostics, Environment, Job, Script, Step};
 use floodmark_runtime::{Graph, Settings};
 use floodmark_state::checkpoint::CheckpointStore;
-use floodmark_state::store::{DurableStore, LOCATION_KEYS};
+use floodmark_state::store::{DurableStore, LOCATION_KEYS, SAVEPOINT_KEYS, folder_of_job, has_checkpoints};
 
 use crate::build::Builder;
 use crate::host::Host;
@@ -150,14 +150,18 @@ impl Session {
     }
 }
 
-/// A location holds the checkpoints of one job, so a script's second job uses its folder `job-2`.
 fn store_of_later_job(job: &Job, number: usize) -> Result<Option<Arc<dyn CheckpointStore>>> {
-    let relocated = job.settings.iter().map(|(key, setting)| {
+    let mut relocated = Vec::new();
+    for (key, setting) in job.settings.iter() {
+        let folder = folder_of_job(&setting.value, number);
         if LOCATION_KEYS.contains(&key) {
-            (key, format!("{}/job-{number}", setting.value.trim_end_matches('/')))
+            relocated.push((key, folder));
+        } else if SAVEPOINT_KEYS.contains(&key) {
+            // The script may not have come to this job when the savepoint was taken.
+            relocated.extend(has_checkpoints(&folder)?.then_some((key, folder)));
         } else {
-            (key, setting.value.clone())
+            relocated.push((key, setting.value.clone()));
         }
-    });
-    DurableStore::from_options(&relocated.collect())
+    }
+    DurableStore::from_options(&relocated.into_iter().collect())
 }

@@ -64,8 +64,13 @@ pub trait CheckpointStore: Send + Sync {
     /// Gives it the job, before any other call, to tell of trouble and to know when to stop waiting.
     fn attach(&self, _client: Arc<dyn StoreClient>) {}
 
-    /// Reads the checkpoint to go on from, and changes nothing.
+    /// Reads the checkpoint to go on from, and disturbs no run.
     fn latest(&self) -> Result<Option<Checkpoint>>;
+
+    /// The same for a job that is only being checked: it makes not even a folder.
+    fn peek(&self) -> Result<Option<Checkpoint>> {
+        self.latest()
+    }
 
     /// Takes the location over, so that no earlier run can publish any more.
     fn claim(&self) -> Result<Claim>;

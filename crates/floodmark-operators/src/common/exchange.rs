@@ -1,6 +1,6 @@
 //! How rows get to the worker that owns their key.
 
-use arrow::array::{Array, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use arrow::datatypes::DataType as ArrowType;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
@@ -90,7 +90,24 @@ impl Exchange for RowsExchange {
         writer.write(all.batch()).and_then(|()| writer.finish()).map_err(arrow_error)
     }
 
-    fn decode(&self, mut bytes: &[u8]) -> Result<Rows> {
+    fn decode(&self, bytes: &[u8]) -> Result<Rows> {
+        self.decode_with(bytes, |columns, _| columns)
+    }
+
+    /// A column that is new is one that the operator does not read.
+    fn decode_moved(&self, bytes: &[u8], places: &[Option<usize>]) -> Result<Rows> {
+        self.decode_with(bytes, |stored, len| {
+            let column = |(place, data_type): (&Option<usize>, _)| {
+                place.and_then(|place| stored.get(place).cloned()).unwrap_or_else(|| new_null_array(data_type, len))
+            };
+            places.iter().zip(&self.types).map(column).collect()
+        })
+    }
+}
+
+impl RowsExchange {
+    /// `arrange` gets the stored columns and their length.
+    fn decode_with(&self, mut bytes: &[u8], arrange: impl FnOnce(Vec<ArrayRef>, usize) -> Vec<ArrayRef>) -> Result<Rows> {
         let (kinds, flags): (Option<Vec<RowKind>>, u8) = codec::read(&mut bytes)?;
         let batch = StreamReader::try_new(bytes, None).and_then(|mut reader| reader.next().transpose());
         let batch = batch.map_err(|cause| error!(Checkpoint, "stored rows are damaged: {cause}"))?;
@@ -102,6 +119,7 @@ impl Exchange for RowsExchange {
         let mut columns = batch.columns().to_vec();
         let positions = columns.pop_if(|_| flags & HAS_POSITIONS != 0);
         let records = columns.pop_if(|_| flags & HAS_RECORDS != 0);
+        let columns = arrange(columns, batch.num_rows());
         if !columns.iter().map(|column| column.data_type()).eq(&self.types) {
             bail!(IncompatibleState, "the rows that waited for it have other columns than it now reads");
         }

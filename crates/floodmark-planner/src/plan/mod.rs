@@ -8,9 +8,11 @@ mod capabilities;
 mod derive;
 mod explain;
 mod join;
+mod lineage;
 mod ordered;
 mod pattern;
 mod table;
+mod term;
 mod window;
 
 use std::sync::Arc;
@@ -19,9 +21,11 @@ pub use capabilities::{Boundedness, Capabilities, ChangelogMode, Connectors, Sto
 pub(crate) use derive::project_key;
 use floodmark_expr::{DataType, Expr, Value};
 pub use join::{Join, JoinKind, JoinStrategy};
+pub use lineage::{Lineage, Parts};
 pub use ordered::{Over, OverFrame, OverOrder, Rank, SortKey};
 pub use pattern::{AfterMatch, MatchRecognize, PatternElement, PatternValue};
 pub use table::{ColumnSource, DROPPED_COLUMNS, Table, TableColumn, Watermark};
+pub use term::Term;
 pub use window::{Emit, WindowKind, WindowProperty, Windowing};
 
 /// A relation. Two readers of the same `Arc` share one run of it.

@@ -275,7 +275,7 @@ impl<'a> Coordinator<'a> {
                 sections.push(section(SOURCE, known.node, snapshot::encode(source)?));
             }
             sections.extend(committables.iter().map(|(node, bytes)| section(SINK, *node, bytes.0.clone())));
-            sections.push(state_assignment::section(topology)?);
+            sections.extend(state_assignment::sections(topology)?);
             sections.push(Section { name: RUN.to_owned(), bytes: snapshot::encode(&env.shared.run.serial)? });
             // After a rescaling, several workers may name one file.
             files.sort();

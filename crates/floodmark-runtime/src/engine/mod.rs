@@ -13,6 +13,7 @@ mod coordinator;
 mod decode_pool;
 mod discovery;
 mod edge;
+mod fit;
 mod input_channels;
 mod launch;
 mod mesh;
@@ -37,6 +38,8 @@ mod worker;
 #[cfg(feature = "cluster")]
 pub use cluster::Cluster;
 pub(crate) use coordinator::needs_regular_commits;
+pub(crate) use fit::preview;
+pub use fit::{Fate, Fit, StateFit};
 pub(crate) use launch::Launch;
 pub(crate) use shared::Signals;
 pub(crate) use topology::Topology;

@@ -1,8 +1,6 @@
-//! The runtime's own sections of a checkpoint, and whether a job still fits them.
+//! The runtime's own sections of a checkpoint.
 //!
 //! The structs here, with those they hold, are a stored format: any change needs a new [`VERSION`].
-
-use std::collections::BTreeSet;
 
 use floodmark_base::{Result, bail, error};
 use floodmark_state::checkpoint::Checkpoint;
@@ -13,9 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Topology;
 use super::message::Blob;
-use crate::graph::{AUXILIARY, NodeKind};
+use crate::graph::NodeKind;
 use crate::position::Positions;
-use crate::settings::ALLOW_UNCLAIMED_STATE;
 use crate::watermark::Timestamps;
 
 const VERSION: u8 = 1;
@@ -34,6 +31,8 @@ pub(super) const OF_OPERATOR: [&str; 2] = [STATE, migration::KEYS];
 pub(super) const SINK: &str = "sink";
 /// The whole name of the one section that tells [states of the same name](super::state_assignment) apart.
 pub(super) const STATE_ORIGINS: &str = "namesakes";
+/// The same of the section with their [descriptors](crate::descriptor), in the same order.
+pub(super) const DESCRIPTORS: &str = "descriptors";
 /// The whole name of an empty section which says that all of the checkpoint's output is committed.
 pub(super) const COMMITTED: &str = "committed";
 /// The whole name of the section with the [serial](crate::sink::Run::serial) of the run that wrote the checkpoint.
@@ -141,36 +140,3 @@ pub(super) fn nodes_with_state(topology: &Topology) -> impl Iterator<Item = (&'s
     nodes.map(move |node| (kind_of(node), node))
 }
 
-/// Fails if the job has no place for some of a checkpoint's state. It returns what else the user should know.
-pub(super) fn check_fit(
-    topology: &Topology,
-    checkpoint: &Checkpoint,
-    ignore_unclaimed: bool,
-) -> Result<Vec<String>> {
-    let wanted: BTreeSet<_> =
-        nodes_with_state(topology).map(|(kind, node)| (kind, topology.state_names[node].as_str())).collect();
-    let stored = checkpoint.sections.iter().filter_map(|section| section.name.split_once('/'));
-    let stored: BTreeSet<_> = stored.filter(|(kind, _)| !OF_OPERATOR.contains(kind)).collect();
-    let describe = |(kind, name): &(&str, &str)| match *kind {
-        SOURCE => format!("the offsets of {name}"),
-        GENERATOR => format!("the watermark of {name}"),
-        _ => format!("the state of {name}"),
-    };
-    let is_state = |(kind, name): &&(&str, &str)| *kind != SINK && !name.starts_with(AUXILIARY);
-    let unclaimed: Vec<_> = stored.difference(&wanted).filter(is_state).map(describe).collect();
-    let new: Vec<_> = wanted.difference(&stored).filter(is_state).map(describe).collect();
-    if !unclaimed.is_empty() && !ignore_unclaimed {
-        let instead =
-            if new.is_empty() { String::new() } else { format!("\n  it has instead: {}", new.join("; ")) };
-        bail!(
-            IncompatibleState,
-            "the job no longer fits checkpoint {}\n  it has no place for: {}{instead}\nUndo the change, start afresh \
-             in another checkpoint location, or set '{ALLOW_UNCLAIMED_STATE}' to 'true' to give that state up.",
-            checkpoint.id,
-            unclaimed.join("; ")
-        );
-    }
-    let given_up = unclaimed.iter().map(|state| format!("giving up {state}"));
-    let empty = new.iter().map(|state| format!("the checkpoint lacks {state}, which starts afresh"));
-    Ok(given_up.chain(empty).collect())
-}

@@ -5,8 +5,9 @@
 //! change, and one's counts would silently be restored into the other.
 //!
 //! So a checkpoint also says where each such node's rows come from and where they go, and a restore matches nodes by that.
+//! Before that, [descriptors](crate::descriptor) decide which nodes can take a state at all.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 use floodmark_base::Result;
 use floodmark_state::checkpoint::{Checkpoint, Section};
@@ -14,8 +15,9 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Topology;
-use super::snapshot::{self, OF_OPERATOR, OPERATOR, SINK, STATE_ORIGINS, section_name};
-use crate::graph::NodeKind;
+use super::snapshot::{self, DESCRIPTORS, InputSnapshot, OF_OPERATOR, OPERATOR, SINK, STATE_ORIGINS, section_name};
+use crate::descriptor::Descriptor;
+use crate::graph::{AUXILIARY, NodeKind};
 
 /// A node that has state. Checkpoints hold these.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -32,6 +34,34 @@ struct Holder {
     onward: u64,
     /// A hash of the names of its sinks.
     destination: u64,
+    /// It is stored in a section of its own, which format 1 lacks.
+    #[serde(skip)]
+    descriptor: Option<Descriptor>,
+}
+
+impl Holder {
+    /// Whether a node has the layout of this stored state, and passes a test of their descriptors.
+    fn fits(&self, present: &Self, test: fn(&Descriptor, &Descriptor) -> bool) -> bool {
+        let has_name = self.name == present.name;
+        match self.descriptor.as_ref().zip(present.descriptor.as_ref()) {
+            _ if self.kind != present.kind => false,
+            // The state of a source that is gone may serve the source that replaces it.
+            Some((stored, own)) if self.kind == OPERATOR && !self.sources.is_empty() => {
+                let is_alike = self.name.starts_with(AUXILIARY) == present.name.starts_with(AUXILIARY);
+                (has_name || (is_alike && stored.shape == own.shape)) && test(stored, own)
+            }
+            _ => has_name,
+        }
+    }
+
+    /// What has changed, if a node is likely to be the successor of this stored one.
+    fn change_to(&self, present: &Self) -> Option<String> {
+        let (stored, own) = self.descriptor.as_ref()?.change_to(present.descriptor.as_ref()?)?;
+        let or_none = |text: &str| if text.is_empty() { "none".to_owned() } else { text.to_owned() };
+        let (was, is) = (or_none(&stored.text), or_none(&own.text));
+        let is = if was == is { "the same of other rows" } else { &is };
+        Some(format!("{} was: {was}; is now: {is}", stored.role))
+    }
 }
 
 fn holders(topology: &Topology) -> Vec<Holder> {
@@ -66,6 +96,7 @@ fn holders(topology: &Topology) -> Vec<Holder> {
         origin: origins[node],
         onward: hash(&readers[node]),
         destination: hash(&sinks[node]),
+        descriptor: nodes[node].descriptor.clone(),
     };
     snapshot::nodes_with_state(topology).map(holder).collect()
 }
@@ -77,61 +108,124 @@ fn hash(value: &impl Serialize) -> u64 {
 }
 
 /// What a later run needs for [`rename_states`].
-pub(super) fn section(topology: &Topology) -> Result<Section> {
-    Ok(Section { name: STATE_ORIGINS.to_owned(), bytes: snapshot::encode(&holders(topology))? })
+pub(super) fn sections(topology: &Topology) -> Result<[Section; 2]> {
+    let holders = holders(topology);
+    let descriptors: Vec<_> = holders.iter().map(|holder| &holder.descriptor).collect();
+    Ok([
+        Section { name: STATE_ORIGINS.to_owned(), bytes: snapshot::encode(&holders)? },
+        Section { name: DESCRIPTORS.to_owned(), bytes: snapshot::encode(&descriptors)? },
+    ])
 }
 
-/// Gives each state in a checkpoint the number that its node has now, and a state that has no node a name
-/// that none has. It returns what the user should know.
-pub(super) fn rename_states(topology: &Topology, checkpoint: &mut Checkpoint) -> Result<Vec<String>> {
-    let mut groups = BTreeMap::<_, SameNamedNodes>::new();
-    for section in checkpoint.sections.extract_if(.., |section| section.name == STATE_ORIGINS) {
-        for stored in snapshot::decode::<Vec<Holder>>(&section.bytes)? {
-            groups.entry((stored.kind.clone(), stored.name.clone())).or_default().stored.push(stored);
+fn take_stored(checkpoint: &mut Checkpoint) -> Result<Vec<Holder>> {
+    let mut take = |name: &str| checkpoint.sections.extract_if(.., |section| section.name == name).last();
+    let (origins, descriptors) = (take(STATE_ORIGINS), take(DESCRIPTORS));
+    let mut stored: Vec<Holder> = origins.map_or(Ok(Vec::new()), |section| snapshot::decode(&section.bytes))?;
+    let descriptors: Vec<_> = descriptors.map_or(Ok(Vec::new()), |section| snapshot::decode(&section.bytes))?;
+    stored.iter_mut().zip(descriptors).for_each(|(holder, descriptor)| holder.descriptor = descriptor);
+    Ok(stored)
+}
+
+/// Sorts stored states and present nodes into groups within which any could go with any other.
+fn group(stored: &[Holder], present: &[Holder]) -> Vec<SameNamedNodes> {
+    let mut groups: Vec<SameNamedNodes> = Vec::new();
+    for node in present {
+        match groups.iter_mut().find(|group| group.present[0].fits(node, Descriptor::is_same)) {
+            Some(group) => group.present.push(node.clone()),
+            None => groups.push(SameNamedNodes { present: vec![node.clone()], ..SameNamedNodes::default() }),
         }
     }
-    let present_sources: BTreeSet<_> =
-        topology.sources().map(|(node, _)| &topology.state_names[node]).collect();
-    // The state of a source that is gone may serve the source that replaces it.
-    let all_stored = groups.values_mut().flat_map(|group| &mut group.stored);
-    all_stored.for_each(|stored| stored.sources.retain(|source| present_sources.contains(source)));
-    for present in holders(topology) {
-        groups.entry((present.kind.clone(), present.name.clone())).or_default().present.push(present);
+    let mut rest = stored.to_vec();
+    for test in [Descriptor::is_same, Descriptor::serves] {
+        for SameNamedNodes { stored, present, .. } in groups.iter_mut().filter(|group| group.stored.is_empty()) {
+            stored.extend(rest.extract_if(.., |state| present.iter().any(|node| state.fits(node, test))));
+        }
     }
-    let (mut new_names, mut notices) = (HashMap::new(), Vec::new());
-    for ((kind, name), mut group) in groups {
-        let has_heirs = !group.present.is_empty();
-        if !group.pair_up() {
-            notices.push(format!(
+    groups.push(SameNamedNodes { stored: rest, ..SameNamedNodes::default() });
+    groups
+}
+
+/// What [`rename_states`] has found.
+#[derive(Default)]
+pub(super) struct Assignment {
+    pub(super) notices: Vec<String>,
+    /// By the name of a state that has no node any more: what has changed in it.
+    pub(super) changes: HashMap<String, String>,
+    /// The sinks whose updates would no longer match what they have been given, each with what has changed.
+    pub(super) changed_sinks: Vec<(String, String)>,
+}
+
+/// Gives each state in a checkpoint the name that its node has now, and a state that has no node a name that none has.
+pub(super) fn rename_states(topology: &Topology, checkpoint: &mut Checkpoint) -> Result<Assignment> {
+    let (mut stored, mut present) = (take_stored(checkpoint)?, holders(topology));
+    let sources: BTreeSet<_> = topology.sources().map(|(node, _)| &topology.state_names[node]).collect();
+    stored.iter_mut().for_each(|stored| stored.sources.retain(|source| sources.contains(source)));
+    if stored.iter().all(|stored| stored.descriptor.is_none()) {
+        present.iter_mut().for_each(|node| node.descriptor = None);
+    }
+    let (mut assignment, mut groups, mut new_names) = (Assignment::default(), group(&stored, &present), HashMap::new());
+    for group in &mut groups {
+        let name = group.present.first().map(|node| node.name.clone());
+        if let Some(name) = name.filter(|_| !group.pair_up()) {
+            assignment.notices.push(format!(
                 "several parts of the job keep the state {name}, and nothing tells them apart: they are taken to be \
                  in the same order as before"
             ));
         }
-        let unpaired = group.stored.into_iter().filter(|_| has_heirs).map(|stored| {
-            let new_name = format!("{} as it was", stored.numbered_name);
-            (stored.numbered_name, new_name)
-        });
-        for (old, new) in group.pairs.into_iter().chain(unpaired) {
-            if kind == OPERATOR {
-                new_names
-                    .extend(OF_OPERATOR.map(|kind| (section_name(kind, &old), section_name(kind, &new))));
-            }
-            new_names.insert(section_name(&kind, &old), section_name(&kind, &new));
+    }
+    let mut rename = |state: &Holder, name: &str| {
+        let kinds = OF_OPERATOR.into_iter().filter(|_| state.kind == OPERATOR).chain([state.kind.as_str()]);
+        new_names.extend(kinds.map(|kind| (section_name(kind, &state.numbered_name), section_name(kind, name))));
+    };
+    for (state, node) in groups.iter().flat_map(|group| &group.pairs) {
+        rename(state, &node.numbered_name);
+        move_held_columns(topology, checkpoint, state, node)?;
+        if state.kind == SINK && !state.sources.is_empty() {
+            assignment.changed_sinks.extend(state.change_to(node).map(|change| (node.numbered_name.clone(), change)));
         }
+    }
+    let mut new_nodes: Vec<_> = groups.iter().flat_map(|group| &group.present).collect();
+    for state in groups.iter().flat_map(|group| &group.stored) {
+        let has_namesake = present.iter().any(|node| node.kind == state.kind && node.name == state.name);
+        let name = format!("{}{}", state.numbered_name, if has_namesake { " as it was" } else { "" });
+        rename(state, &name);
+        new_nodes.sort_by_key(|node| (node.name != state.name, node.destination != state.destination));
+        let operator = |holder: &Holder| holder.name.split([' ', ':']).next().map(str::to_owned);
+        let successor = new_nodes.iter().find(|node| operator(node) == operator(state));
+        assignment.changes.extend(successor.and_then(|node| state.change_to(node)).map(|change| (name, change)));
     }
     for section in &mut checkpoint.sections {
         new_names.get(&section.name).into_iter().for_each(|name| section.name.clone_from(name));
     }
-    Ok(notices)
+    Ok(assignment)
 }
 
-/// The nodes of one kind whose states have one name.
+/// Gives the rows that waited for an operator the columns that its input has now.
+fn move_held_columns(topology: &Topology, checkpoint: &mut Checkpoint, state: &Holder, node: &Holder) -> Result<()> {
+    let Some((stored, own)) = state.descriptor.as_ref().zip(node.descriptor.as_ref()) else { return Ok(()) };
+    let is_own = |stage: &usize| topology.state_names[topology.stages[*stage].node] == node.numbered_name;
+    let Some(stage) = (0..topology.stages.len()).find(is_own) else { return Ok(()) };
+    let name = section_name(OPERATOR, &state.numbered_name);
+    for (input, exchange) in topology.exchanges(stage).0.iter().enumerate() {
+        let Some(columns) = stored.moved_columns(own, input) else { continue };
+        for section in checkpoint.sections.iter_mut().filter(|section| section.name == name) {
+            let mut held: InputSnapshot = snapshot::decode(&section.bytes)?;
+            for (_, rows, _) in held.runs.iter_mut().filter(|(other, ..)| *other == input) {
+                rows.0 = exchange.encode(&exchange.decode_moved(&rows.0, &columns)?)?;
+            }
+            section.bytes = snapshot::encode(&held)?;
+        }
+    }
+    Ok(())
+}
+
+/// Stored states and present nodes that are of one kind, name and meaning.
 #[derive(Default)]
 struct SameNamedNodes {
     stored: Vec<Holder>,
     present: Vec<Holder>,
-    /// The stored and the present numbered name of those that have been taken out of the other two.
-    pairs: Vec<(String, String)>,
+    /// A stored and a present one each, which have been taken out of the other two.
+    pairs: Vec<(Holder, Holder)>,
 }
 
 impl SameNamedNodes {
@@ -171,9 +265,7 @@ impl SameNamedNodes {
             };
             if stored.len() == present.len() && stored.iter().zip(&present).all(may_inherit) {
                 most = most.max(stored.len());
-                let [stored, present] = [&mut self.stored, &mut self.present].map(|holders| {
-                    holders.extract_if(.., |holder| is_marked(holder)).map(|holder| holder.numbered_name)
-                });
+                let [stored, present] = [&mut self.stored, &mut self.present].map(|holders| holders.extract_if(.., |holder| is_marked(holder)));
                 self.pairs.extend(stored.zip(present));
             }
         }
@@ -195,6 +287,7 @@ mod tests {
                 origin: node.as_bytes()[0].into(),
                 onward: node.as_bytes()[1].into(),
                 destination: 0,
+                descriptor: None,
                 sources: [node[2..].to_owned()].into(),
             };
             nodes.split(' ').map(holder).collect()
@@ -202,8 +295,9 @@ mod tests {
         let mut group =
             SameNamedNodes { stored: holders(stored), present: holders(present), pairs: Vec::new() };
         let is_certain = group.pair_up();
-        group.pairs.sort();
-        let pairs: Vec<_> = group.pairs.iter().map(|(old, new)| format!("{old}>{new}")).collect();
+        let mut pairs: Vec<_> =
+            group.pairs.iter().map(|(old, new)| format!("{}>{}", old.numbered_name, new.numbered_name)).collect();
+        pairs.sort();
         (pairs.join(" "), is_certain)
     }
 

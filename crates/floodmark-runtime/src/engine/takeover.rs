@@ -10,7 +10,7 @@ use floodmark_state::{KeyGroup, StateBackend, migration};
 use super::discovery::KnownSource;
 use super::shared::Environment;
 use super::snapshot::{self, InputSnapshot, OPERATOR, STATE};
-use super::{Topology, state_assignment, unclaimed_output};
+use super::{Fit, Topology};
 use crate::Settings;
 use crate::graph::NodeKind;
 
@@ -21,10 +21,7 @@ pub(super) fn fit(
     settings: &Settings,
     checkpoint: &mut Checkpoint,
 ) -> Result<Vec<String>> {
-    let mut notices = state_assignment::rename_states(topology, checkpoint)?;
-    notices.extend(snapshot::check_fit(topology, checkpoint, settings.ignore_unclaimed_state)?);
-    notices.extend(unclaimed_output::check(topology, checkpoint, settings)?);
-    Ok(notices)
+    Fit::of(topology, checkpoint)?.check(topology, settings, checkpoint)
 }
 
 /// Fails if the job could not go on from `latest`, or cannot reach a source or sink.

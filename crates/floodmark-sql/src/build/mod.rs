@@ -6,6 +6,7 @@
 //!
 //! A wrong table does not end the walk: it is noted, so that one run of `check` lists all of them.
 
+mod descriptors;
 mod dropped;
 mod order;
 mod read_fields;
@@ -28,7 +29,7 @@ use floodmark_operators::ranking::{deduplicate, top_n};
 use floodmark_operators::unnest::Unnest;
 use floodmark_operators::window::{self, WindowTable};
 use floodmark_operators::{Environment, calc, group, over, patterns, time_sort};
-use floodmark_planner::plan::{Node, Plan, Table};
+use floodmark_planner::plan::{Lineage, Node, Plan, Table};
 use floodmark_planner::{Diagnostic, Output};
 use floodmark_runtime::{Graph, OperatorSpec, SourceSpec, Stream, TransformSpec};
 
@@ -59,6 +60,7 @@ pub(crate) struct Builder<'a> {
     /// The plans whose updates need no `-U`.
     without_old_rows: HashSet<*const Plan>,
     position_demands: Demands,
+    lineage: Lineage,
     /// The transforms and operators that [hold back](failing) rows.
     failing_sites: Vec<Stream>,
     /// What each reader of a plan gets, by the plan's address. Each is kept alive, so that no other can get its address.
@@ -105,6 +107,7 @@ impl<'a> Builder<'a> {
             read_columns: HashMap::new(),
             without_old_rows: HashSet::new(),
             position_demands: Demands::default(),
+            lineage: Lineage::default(),
             failing_sites: Vec::new(),
             streams: HashMap::new(),
             variants: HashMap::new(),
@@ -118,6 +121,7 @@ impl<'a> Builder<'a> {
 
     /// Adds the queries and their sinks, and returns those that failed.
     pub(crate) fn add_outputs<'o>(&mut self, outputs: &'o [Output]) -> Vec<(&'o Output, Error)> {
+        self.lineage = Lineage::of(outputs.iter().map(|output| &output.plan));
         self.accumulated_tables = scan::accumulated_tables(outputs);
         self.versioned_tables = scan::versioned_tables(outputs);
         self.without_old_rows = sink::without_old_rows(self, outputs);
@@ -184,6 +188,7 @@ impl<'a> Builder<'a> {
         }
         let original = known.first().map(|(_, stream)| *stream);
         let stream = self.add(plan, reader)?;
+        self.describe_operator(plan, stream);
         // A scan's columns depend on all its readers.
         if !matches!(plan.node, Node::Scan { .. }) {
             self.graph.explain(stream, plan.explain_step());

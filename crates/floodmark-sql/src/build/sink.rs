@@ -14,8 +14,9 @@ use floodmark_planner::Output;
 use floodmark_planner::plan::Node;
 use floodmark_planner::plan::{Changelog, Plan, Table};
 use floodmark_runtime::Stream;
+use floodmark_runtime::descriptor::Descriptor;
 
-use super::Builder;
+use super::{Builder, descriptors};
 use super::order::Reader;
 use crate::host::ResultInfo;
 
@@ -27,6 +28,7 @@ struct Written {
     table: Arc<Table>,
     streams: Vec<Stream>,
     is_replay_unsafe: bool,
+    descriptor: Descriptor,
 }
 
 impl Sinks {
@@ -45,24 +47,28 @@ impl Sinks {
         if let Some(key) = upsert_key {
             stream = upserts(builder, stream, plan, &table.name, &key);
         }
-        match self.0.iter_mut().find(|written| written.table == *table) {
-            Some(written) => {
-                written.streams.push(stream);
-                written.is_replay_unsafe |= is_replay_unsafe;
-            }
-            None => {
-                self.0.push(Written { table: Arc::clone(table), streams: vec![stream], is_replay_unsafe })
-            }
+        let index = self.0.iter().position(|written| written.table == *table).unwrap_or_else(|| {
+            let (table, streams, descriptor) = (Arc::clone(table), Vec::new(), Descriptor::default());
+            self.0.push(Written { table, streams, is_replay_unsafe: false, descriptor });
+            self.0.len() - 1
+        });
+        let written = &mut self.0[index];
+        written.streams.push(stream);
+        written.is_replay_unsafe |= is_replay_unsafe;
+        if !table.is_upsert() && !table.capabilities.ignores_old_rows {
+            let names: Vec<_> = table.written_columns().map(|(_, own)| &own.column.name).collect();
+            descriptors::add_to_sink(&mut written.descriptor, &builder.lineage, plan, |index| names[index].clone());
         }
         Ok(())
     }
 
     pub(super) fn finish(self, builder: &mut Builder<'_>) {
-        for Written { table, streams, is_replay_unsafe } in self.0 {
+        for Written { table, streams, is_replay_unsafe, descriptor } in self.0 {
             let sink = connectors::sink(&table, is_replay_unsafe, builder.session());
             if let Some(sink) = builder.check_table(&table, sink) {
                 let (name, stream) = (builder.unique_name(&table.name), builder.graph.union(&streams));
                 builder.graph.sink(&name, stream, sink);
+                builder.graph.describe_sink(descriptor);
             }
         }
     }
@@ -136,7 +142,11 @@ fn to_host(
     };
     let stream = upsert_key.map_or(stream, |key| upserts(builder, stream, plan, "query", &key));
     let Some(host) = &mut builder.host else { bail!(Internal, "nothing takes the results") };
-    host.results(builder.graph, stream, info)
+    host.results(builder.graph, stream, info)?;
+    let mut descriptor = Descriptor::default();
+    descriptors::add_to_sink(&mut descriptor, &builder.lineage, plan, |index| plan.columns[index].name.clone());
+    builder.graph.describe_sink(descriptor);
+    Ok(())
 }
 
 /// The changes of `plan` as one upsert or deletion after another.
@@ -145,9 +155,10 @@ fn upserts(builder: &mut Builder<'_>, stream: Stream, plan: &Plan, sink: &str, k
     if upsert::needs_positions(plan, key, is_live) {
         builder.position_demands.add(plan);
     }
-    builder
-        .graph
-        .operator(&format!("UPSERT {sink}"), upsert::spec(stream, plan, key, is_live, &builder.environment))
+    let spec = upsert::spec(stream, plan, key, is_live, &builder.environment);
+    let upserts = builder.graph.operator(&format!("UPSERT {sink}"), spec);
+    builder.graph.describe_operator(upserts, descriptors::of_upserts(&builder.lineage, plan, key));
+    upserts
 }
 
 /// The primary key, as indexes among the written columns.

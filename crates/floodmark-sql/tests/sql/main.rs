@@ -5,6 +5,7 @@
 mod before_images;
 mod dropped_records;
 mod edges;
+mod edits;
 mod functions;
 mod growth;
 mod harness;

@@ -16,6 +16,7 @@ mod location;
 mod log;
 mod retry;
 mod s3;
+mod savepoint;
 #[cfg(test)]
 mod tests;
 
@@ -32,6 +33,7 @@ use location::{Listing, Location};
 pub use location::{create_folder, sync_folder};
 use log::{Log, Tail};
 use parking_lot::{Condvar, Mutex};
+pub use savepoint::{SAVEPOINT_KEYS, folder_of_job, has_checkpoints, take_savepoint};
 
 use crate::checkpoint::{Checkpoint, CheckpointStore, Claim, Section, StoreClient, StoredFile, random_id};
 use crate::disk::attempt_of;
@@ -52,6 +54,8 @@ const MOST_UPLOADS: usize = 3;
 /// A [`CheckpointStore`] that outlasts the process.
 pub struct DurableStore {
     location: String,
+    /// What a job starts from that has no checkpoints yet.
+    savepoint: Option<String>,
     retained: usize,
     /// Whether to pass over a damaged checkpoint even though its output is then written again.
     accepts_repeats: bool,
@@ -80,6 +84,7 @@ impl DurableStore {
         let location = location.to_owned();
         Ok(Self {
             location,
+            savepoint: None,
             retained: DEFAULT_RETAINED,
             accepts_repeats: false,
             log: OnceLock::new(),
@@ -96,10 +101,15 @@ impl DurableStore {
         let accepts_repeats = options.flag(ACCEPT_REPEATS)?.unwrap_or(false);
         // Barriers are always aligned, which keeps the weaker promise too.
         options.choice("execution.checkpointing.mode", &[("EXACTLY_ONCE", ()), ("AT_LEAST_ONCE", ())])?;
-        let Some(location) = LOCATION_KEYS.map(|key| options.get(key)).into_iter().flatten().next() else {
+        let first_of = |keys: [&str; 2]| keys.map(|key| options.get(key)).into_iter().flatten().next();
+        let savepoint = first_of(SAVEPOINT_KEYS).map(str::to_owned);
+        let Some(location) = first_of(LOCATION_KEYS) else {
+            if savepoint.is_some() {
+                bail!(Invalid, "'{}' needs a new location for the job's own checkpoints: set '{LOCATION}'", SAVEPOINT_KEYS[0]);
+            }
             return Ok(None);
         };
-        Ok(Some(Arc::new(Self { retained, accepts_repeats, ..Self::new(location)? })))
+        Ok(Some(Arc::new(Self { savepoint, retained, accepts_repeats, ..Self::new(location)? })))
     }
 
     fn log(&self) -> Result<&Log> {
@@ -111,7 +121,12 @@ impl DurableStore {
     }
 
     fn tail(&self) -> Result<Tail> {
-        let mut attempts = (0..CLAIM_ATTEMPTS).map(|_| self.log()?.tail(self.accepts_repeats));
+        self.savepoint.iter().try_for_each(|savepoint| savepoint::adopt(savepoint, self.log()?))?;
+        self.tail_of(self.log()?)
+    }
+
+    fn tail_of(&self, log: &Log) -> Result<Tail> {
+        let mut attempts = (0..CLAIM_ATTEMPTS).map(|_| log.tail(self.accepts_repeats));
         attempts.find_map(Result::transpose).unwrap_or_else(|| Err(self.in_use()))
     }
 
@@ -183,6 +198,13 @@ impl CheckpointStore for DurableStore {
 
     fn latest(&self) -> Result<Option<Checkpoint>> {
         Ok(self.tail()?.checkpoint.map(|(_, checkpoint)| checkpoint))
+    }
+
+    fn peek(&self) -> Result<Option<Checkpoint>> {
+        let own = savepoint::open_existing(&self.location)?;
+        let pending = self.savepoint.as_ref().map_or(Ok(None), |savepoint| savepoint::pending(savepoint, own.as_ref()))?;
+        let tail = pending.or(own).map(|log| self.tail_of(&log)).transpose()?;
+        Ok(tail.and_then(|tail| tail.checkpoint).map(|(_, checkpoint)| checkpoint))
     }
 
     fn claim(&self) -> Result<Claim> {

@@ -6,10 +6,11 @@ use super::Purpose;
 use crate::data::{NO_TIMESTAMP, required_timestamp};
 use crate::keyed::{Timers, Times};
 use crate::state::{
-    Cells, ListState, ListStateDescriptor, MapState, MapStateDescriptor, Now, ValueState,
+    AggregatingState, AggregatingStateDescriptor, ReducingState, ReducingStateDescriptor, Cells, ListState, ListStateDescriptor, MapState, MapStateDescriptor, Now, ValueState,
     ValueStateDescriptor,
 };
 use crate::time::TimeDomain;
+use crate::window::AggregateFunction;
 use crate::{Data, Result, Timestamp};
 
 /// The current key, with its state and timers, and the time.
@@ -93,6 +94,21 @@ impl<'a, K> KeyedContext<'a, K> {
         &mut self,
         descriptor: &MapStateDescriptor<M, V>,
     ) -> Result<MapState<'_, M, V>> {
+        descriptor.open(self.now(), self.cells)
+    }
+
+    /// The key's reduced value. It fails as [`state`](Self::state) does.
+    #[doc(alias = "get_reducing_state")]
+    pub fn reducing_state<T: Data>(&mut self, descriptor: &ReducingStateDescriptor<T>) -> Result<ReducingState<'_, T>> {
+        descriptor.open(self.now(), self.cells)
+    }
+
+    /// The key's aggregate. It fails as [`state`](Self::state) does.
+    #[doc(alias = "get_aggregating_state")]
+    pub fn aggregating_state<'s, T, F: AggregateFunction<T>>(
+        &'s mut self,
+        descriptor: &'s AggregatingStateDescriptor<T, F>,
+    ) -> Result<AggregatingState<'s, T, F>> {
         descriptor.open(self.now(), self.cells)
     }
 

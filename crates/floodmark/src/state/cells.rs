@@ -1,6 +1,8 @@
 //! The named pieces of state of one key, and their expiry.
 
 use std::borrow::Cow;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use floodmark_state::keyed::is_same;
 use floodmark_time::EpochMillis;
@@ -34,17 +36,17 @@ impl Now {
     }
 }
 
-/// A value and the time at which it expires.
+/// A value and the time at which it expires, which a read may renew.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Expiring<T>(pub(super) T, EpochMillis);
+pub(super) struct Expiring<T>(pub(super) T, AtomicI64);
 
 impl<T> Expiring<T> {
     pub(super) fn is_live_at(&self, now: EpochMillis) -> bool {
-        self.1 > now
+        self.expiry() > now
     }
 
     pub(super) fn expiry(&self) -> EpochMillis {
-        self.1
+        self.1.load(Relaxed)
     }
 }
 
@@ -54,18 +56,29 @@ pub(super) struct Lease {
     pub(super) now: EpochMillis,
     /// For what is written.
     expires_at: EpochMillis,
+    renews_on_read: bool,
 }
 
 impl Lease {
-    const FOR_EVER: Self = Self { now: EpochMillis::MIN, expires_at: EpochMillis::MAX };
+    const FOR_EVER: Self = Self { now: EpochMillis::MIN, expires_at: EpochMillis::MAX, renews_on_read: false };
 
     pub(super) fn grant<T>(self, value: T) -> Expiring<T> {
-        Expiring(value, self.expires_at)
+        Expiring(value, self.expires_at.into())
     }
 
     pub(super) fn renew<T>(self, entry: &mut Expiring<T>) -> &mut T {
-        entry.1 = entry.1.max(self.expires_at);
+        *entry.1.get_mut() = entry.expiry().max(self.expires_at);
         &mut entry.0
+    }
+
+    /// The value, unless it has expired.
+    #[inline]
+    pub(super) fn read<T>(self, entry: &Expiring<T>) -> Option<&T> {
+        let is_live = entry.is_live_at(self.now);
+        if is_live && self.renews_on_read {
+            entry.1.fetch_max(self.expires_at, Relaxed);
+        }
+        is_live.then_some(&entry.0)
     }
 }
 
@@ -112,8 +125,8 @@ impl Cells {
         let contents: &mut C = contents
             .get_mut_at(|| Some(now.of(ttl?.domain)))
             .map_err(|error| error.at(format_args!("the state {name:?}")))?;
-        contents.trim()?;
-        let Some(StateTtlConfig { ttl, domain }) = ttl else {
+        contents.before_use(ttl.is_some_and(|ttl| ttl.renews_on_read))?;
+        let Some(StateTtlConfig { ttl, domain, renews_on_read }) = ttl else {
             *sweeps = None;
             return Ok((contents, Lease::FOR_EVER));
         };
@@ -126,7 +139,7 @@ impl Cells {
             Box::new(Sweeps { domain, interval_ms, last_expiry: expires_at, next: None })
         });
         sweeps.last_expiry = sweeps.last_expiry.max(expires_at);
-        Ok((contents, Lease { now: now.of(domain), expires_at }))
+        Ok((contents, Lease { now: now.of(domain), expires_at, renews_on_read }))
     }
 
     #[cold]

@@ -58,6 +58,9 @@ pub(super) struct Chunks<B, C> {
     /// The entries of the chunks that are not among `changed`.
     unchanged_len: usize,
     expired_through: Option<EpochMillis>,
+    /// Whether reads renew entries, so that a chunk which has been loaded has changed.
+    #[serde(skip)]
+    reads_change: bool,
     #[serde(skip)]
     changed: Vec<usize>,
     #[serde(skip)]
@@ -100,6 +103,7 @@ impl<B: Data, C: Collection<B>> Chunks<B, C> {
             chunk_len: 0,
             unchanged_len: 0,
             expired_through: None,
+            reads_change: false,
             changed: Vec::new(),
             loaded: AtomicUsize::new(0),
             loaded_bytes: AtomicUsize::new(0),
@@ -165,7 +169,8 @@ impl<B: Data, C: Collection<B>> Chunks<B, C> {
         or_unwind(self.rewrite(|_| true, change));
     }
 
-    pub(super) fn trim(&mut self) -> Result<()> {
+    pub(super) fn before_use(&mut self, reads_change: bool) -> Result<()> {
+        self.reads_change |= reads_change;
         if *self.loaded.get_mut() > MOST_LOADED { self.write_back() } else { Ok(()) }
     }
 
@@ -190,7 +195,8 @@ impl<B: Data, C: Collection<B>> Chunks<B, C> {
         (self.unchanged_len, self.changed, self.loaded, self.loaded_bytes) = Default::default();
         for mut chunk in directory {
             let loaded = chunk.loaded.take();
-            if !chunk.is_changed && !is_picked(&chunk) {
+            let is_changed = chunk.is_changed || (self.reads_change && loaded.is_some());
+            if !is_changed && !is_picked(&chunk) {
                 self.unchanged_len += chunk.len;
                 self.directory.push(chunk);
                 continue;
@@ -268,8 +274,8 @@ macro_rules! chunked_contents {
         }
 
         #[inline]
-        fn trim(&mut self) -> Result<()> {
-            self.chunks.iter_mut().try_for_each(|chunks| chunks.trim())
+        fn before_use(&mut self, reads_change: bool) -> Result<()> {
+            self.chunks.iter_mut().try_for_each(|chunks| chunks.before_use(reads_change))
         }
     };
 }

@@ -38,8 +38,8 @@ pub(crate) trait Contents: Default + Serialize + DeserializeOwned + Send + 'stat
         Ok(())
     }
 
-    /// Frees memory if it has read many pages.
-    fn trim(&mut self) -> Result<()> {
+    /// Frees memory if it has read many pages, and learns whether those that it reads next will change by that.
+    fn before_use(&mut self, _reads_change: bool) -> Result<()> {
         Ok(())
     }
 }

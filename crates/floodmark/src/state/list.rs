@@ -65,23 +65,26 @@ impl<T: Data> ListState<'_, T> {
     /// The values.
     #[doc(alias = "get")]
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &T> {
+        self.stored().filter_map(|entry| self.lease.read(entry))
+    }
+
+    /// With those that have expired.
+    fn stored(&self) -> impl DoubleEndedIterator<Item = &Expiring<T>> {
         let List { list, chunks } = &*self.contents;
-        let spilled =
-            chunks.iter().flat_map(|chunks| (0..chunks.count()).flat_map(|index| chunks.get(index)));
-        spilled.chain(list).filter(|entry| entry.is_live_at(self.lease.now)).map(|entry| &entry.0)
+        chunks.iter().flat_map(|chunks| (0..chunks.count()).flat_map(|index| chunks.get(index))).chain(list)
     }
 
     /// The number of values. With a time to live, it looks at each.
     pub fn len(&self) -> usize {
         if self.lease.now != EpochMillis::MIN {
-            return self.iter().count();
+            return self.stored().filter(|entry| entry.is_live_at(self.lease.now)).count();
         }
         self.contents.list.len() + self.contents.chunks.as_ref().map_or(0, |chunks| chunks.len())
     }
 
     /// Whether there are no values.
     pub fn is_empty(&self) -> bool {
-        self.iter().next_back().is_none()
+        !self.stored().rev().any(|entry| entry.is_live_at(self.lease.now))
     }
 
     /// Replaces all values.

@@ -102,7 +102,7 @@ impl<K: Data + Ord, V: Data> MapState<'_, K, V> {
         K: Borrow<Q>,
     {
         let entries = self.contents.entries(self.contents.chunk_of(key));
-        entries.get(key).filter(|entry| entry.is_live_at(self.lease.now)).map(|entry| &entry.0)
+        self.lease.read(entries.get(key)?)
     }
 
     /// Whether there is a value for `key`.
@@ -154,6 +154,11 @@ impl<K: Data + Ord, V: Data> MapState<'_, K, V> {
 
     /// The entries whose keys are in a range, as [`BTreeMap::range`] gives them.
     pub fn range(&self, keys: impl RangeBounds<K>) -> impl DoubleEndedIterator<Item = (&K, &V)> {
+        self.stored(keys).filter_map(|(key, entry)| Some((key, self.lease.read(entry)?)))
+    }
+
+    /// With those that have expired.
+    fn stored(&self, keys: impl RangeBounds<K>) -> impl DoubleEndedIterator<Item = (&K, &Expiring<V>)> {
         let map = &*self.contents;
         let newest = map.map.range((keys.start_bound(), keys.end_bound()));
         let chunk_count = map.chunks.as_ref().map_or(0, |chunks| chunks.count());
@@ -165,21 +170,20 @@ impl<K: Data + Ord, V: Data> MapState<'_, K, V> {
         let end = chunk_at(keys.end_bound()).map_or(chunk_count, |last| chunk_count.min(last + 1));
         let spilled = (first..end)
             .flat_map(move |index| map.entries(Some(index)).range((keys.start_bound(), keys.end_bound())));
-        let live = spilled.chain(newest).filter(|(_, entry)| entry.is_live_at(self.lease.now));
-        live.map(|(key, entry)| (key, &entry.0))
+        spilled.chain(newest)
     }
 
     /// The number of entries. With a time to live, it looks at each.
     pub fn len(&self) -> usize {
         if self.lease.now != EpochMillis::MIN {
-            return self.iter().count();
+            return self.stored(..).filter(|(_, entry)| entry.is_live_at(self.lease.now)).count();
         }
         self.contents.map.len() + self.contents.chunks.as_ref().map_or(0, |chunks| chunks.len())
     }
 
     /// Whether there are no entries.
     pub fn is_empty(&self) -> bool {
-        self.iter().next().is_none()
+        !self.stored(..).any(|(_, entry)| entry.is_live_at(self.lease.now))
     }
 
     /// Removes the entries for which `keep` is false.

@@ -32,6 +32,7 @@
 mod cells;
 mod chunks;
 mod erased;
+mod folded;
 mod list;
 mod map;
 mod value;
@@ -42,6 +43,7 @@ use std::time::Duration;
 
 pub(crate) use cells::{Cells, Now};
 pub(crate) use erased::{Contents, Erased};
+pub use folded::{AggregatingState, AggregatingStateDescriptor, ReducingState, ReducingStateDescriptor};
 pub use list::ListState;
 pub use map::MapState;
 pub use value::ValueState;
@@ -56,18 +58,26 @@ use crate::{Data, Result};
 pub struct StateTtlConfig {
     ttl: Duration,
     domain: TimeDomain,
+    renews_on_read: bool,
 }
 
 impl StateTtlConfig {
     /// By the job's clock, as in Flink. Results then differ from run to run.
     pub const fn processing_time(ttl: Duration) -> Self {
-        Self { ttl, domain: TimeDomain::ProcessingTime }
+        Self { ttl, domain: TimeDomain::ProcessingTime, renews_on_read: false }
     }
 
     /// Until the watermark is `ttl` past the record that wrote it, or past the watermark then, if that is
     /// later.
     pub const fn event_time(ttl: Duration) -> Self {
-        Self { ttl, domain: TimeDomain::EventTime }
+        Self { ttl, domain: TimeDomain::EventTime, renews_on_read: false }
+    }
+
+    /// Reading a value starts its time again too. Asking for a length, or whether there is anything, does not.
+    #[must_use]
+    #[doc(alias = "OnReadAndWrite")]
+    pub const fn update_ttl_on_read_and_write(self) -> Self {
+        Self { renews_on_read: true, ..self }
     }
 }
 

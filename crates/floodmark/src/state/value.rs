@@ -40,7 +40,7 @@ impl<T: Data> ValueState<'_, T> {
     /// The value, if there is one.
     #[doc(alias = "get")]
     pub fn value(&self) -> Option<&T> {
-        self.contents.value.as_ref().filter(|value| value.is_live_at(self.lease.now)).map(|value| &value.0)
+        self.lease.read(self.contents.value.as_ref()?)
     }
 
     /// Sets the value, and returns the old one.

@@ -1,5 +1,6 @@
 use floodmark::ErrorKind;
 use floodmark::prelude::*;
+use floodmark::state::{AggregatingStateDescriptor, ReducingStateDescriptor};
 use floodmark::testing::TestHarness;
 use floodmark::time::TimeDomain;
 
@@ -198,7 +199,8 @@ fn operate(
 
 #[test]
 fn lists_and_maps_on_disk_act_as_those_in_memory() {
-    for ttl in [None, Some(StateTtlConfig::event_time(ms(400)))] {
+    let short = StateTtlConfig::event_time(ms(400));
+    for ttl in [None, Some(short), Some(short.update_ttl_on_read_and_write())] {
         let run = |env: StreamExecutionEnvironment| {
             let steps = env.from_data(0..2000).assign_timestamps_and_watermarks(ascending());
             let seen = steps.key_by(|step| step % 2).process_fn(move |step, ctx, out| {
@@ -227,4 +229,87 @@ fn lists_and_maps_on_disk_act_as_those_in_memory() {
         assert_eq!(seen.iter().zip(&expected).find(|(seen, expected)| seen != expected), None);
         assert_eq!(seen.len(), 2000);
     }
+}
+
+#[test]
+fn a_read_renews_only_what_it_reads_and_only_if_asked() {
+    let plain = StateTtlConfig::event_time(ms(10));
+    for (ttl, kept) in [(plain, (false, vec![], 0)), (plain.update_ttl_on_read_and_write(), (true, vec![1], 2))] {
+        let mut test = TestHarness::new(|times: DataStream<i64>| {
+            times.key_by(|_| ()).process_fn(move |time, ctx, out| {
+                let value = ValueStateDescriptor::new("value").with_ttl(ttl);
+                let list = ListStateDescriptor::new("list").with_ttl(ttl);
+                let map = MapStateDescriptor::new("map").with_ttl(ttl);
+                if time == 0 {
+                    ctx.state(&value)?.update(());
+                    ctx.list_state(&list)?.extend([1, 2]);
+                    (1..3).try_for_each(|key| ctx.map_state(&map).map(|mut map| _ = map.put(key, ())))?;
+                }
+                let mut map = ctx.map_state(&map)?;
+                assert!(map.len() >= usize::from(map.contains(&1)));
+                let mut keys = Vec::new();
+                map.retain(|key, ()| {
+                    keys.push(*key);
+                    true
+                });
+                out.collect((ctx.state(&value)?.value().is_some(), keys, ctx.list_state(&list)?.iter().count()));
+                Ok(())
+            })
+        })
+        .unwrap();
+        for time in [0, 8, 16, 24, 40] {
+            test.process_watermark(at(time)).unwrap();
+            test.process_element(time, at(time)).unwrap();
+            test.snapshot_and_restore().unwrap();
+        }
+        let all = (true, vec![1, 2], 2);
+        assert_eq!(test.take_output(), [all.clone(), all, kept.clone(), kept, (false, vec![], 0)]);
+    }
+}
+
+#[test]
+fn reducing_and_aggregating_state_fold_in_order_until_they_expire() {
+    struct Digits;
+
+    impl AggregateFunction<i64> for Digits {
+        type Accumulator = Vec<i64>;
+        type Output = String;
+
+        fn create_accumulator(&self) -> Vec<i64> {
+            Vec::new()
+        }
+
+        fn add(&self, digits: &mut Vec<i64>, digit: &i64) {
+            digits.push(*digit);
+        }
+
+        fn merge(&self, digits: &mut Vec<i64>, other: Vec<i64>) {
+            digits.extend(other);
+        }
+
+        fn result(&self, digits: &Vec<i64>) -> String {
+            format!("{digits:?}")
+        }
+    }
+
+    const TTL: StateTtlConfig = StateTtlConfig::event_time(ms(3));
+    const NUMBER: ReducingStateDescriptor<i64> =
+        ReducingStateDescriptor::new("number", |number, digit| 10 * number + digit).with_ttl(TTL);
+    const DIGITS: AggregatingStateDescriptor<i64, Digits> = AggregatingStateDescriptor::new("digits", Digits).with_ttl(TTL);
+    let mut test = TestHarness::new(|digits: DataStream<i64>| {
+        digits.key_by(|_| ()).process_fn(|digit, ctx, out| {
+            out.collect((ctx.reducing_state(&NUMBER)?.get().copied(), ctx.aggregating_state(&DIGITS)?.get()));
+            ctx.reducing_state(&NUMBER)?.add(digit);
+            ctx.aggregating_state(&DIGITS)?.add(&digit);
+            Ok(())
+        })
+    })
+    .unwrap();
+    for digit in [1, 2, 4, 8, 9] {
+        test.process_watermark(at(digit)).unwrap();
+        test.process_element(digit, at(digit)).unwrap();
+        test.snapshot_and_restore().unwrap();
+    }
+    let seen = |number, digits: &str| (Some(number), Some(digits.to_owned()));
+    assert_eq!(test.take_output(), [(None, None), seen(1, "[1]"), seen(12, "[1, 2]"), (None, None), seen(8, "[8]")]);
 }

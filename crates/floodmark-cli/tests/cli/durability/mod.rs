@@ -4,6 +4,7 @@ mod crashes;
 mod file_sink;
 mod partition_folders;
 mod restores;
+mod savepoints;
 mod spilling;
 mod takeover;
 mod typed;

@@ -1,0 +1,76 @@
+//! The values of which a plan's [lineage](super::Lineage) is made.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use floodmark_expr::{Expr, ExprKind};
+use xxhash_rust::xxh3::Xxh3;
+
+const MOST_CHARS: usize = 160;
+const COMMUTATIVE: [&str; 6] = ["AND", "OR", "=", "<>", "+", "*"];
+
+/// A value or a set of rows. Equal hashes mean the same; the text is for people.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Term {
+    pub hash: u64,
+    pub text: Arc<str>,
+}
+
+impl Display for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl Term {
+    pub(super) fn new<'a>(text: impl Display, tag: impl Display, parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let (mut hasher, mut text) = (Xxh3::new(), text.to_string());
+        hasher.update(tag.to_string().as_bytes());
+        parts.into_iter().for_each(|part| hasher.update(&part.hash.to_le_bytes()));
+        if let Some((end, _)) = text.char_indices().nth(MOST_CHARS) {
+            text.replace_range(end.., "...");
+        }
+        Self { hash: hasher.digest(), text: text.into() }
+    }
+
+    pub(super) fn leaf(text: impl Display) -> Self {
+        Self::new(&text, &text, [])
+    }
+
+    pub(super) fn list(terms: &[Self]) -> Self {
+        Self::new(terms.iter().map(|term| &*term.text).collect::<Vec<_>>().join(", "), "list", terms)
+    }
+
+    /// A list whose order does not count.
+    pub(super) fn set(terms: impl IntoIterator<Item = Self>) -> Self {
+        let by_hash: BTreeMap<_, _> = terms.into_iter().map(|term| (term.hash, term)).collect();
+        Self::list(&Vec::from_iter(by_hash.into_values()))
+    }
+
+    pub(super) fn of(expr: &Expr, columns: &[Self]) -> Self {
+        let text = Self::leaf(expr.show(&|column| columns[column].to_string())).text;
+        Self { text, ..Self::without_text(expr, columns) }
+    }
+
+    /// Making the text of each part of an expression would take quadratic time.
+    fn without_text(expr: &Expr, columns: &[Self]) -> Self {
+        match &expr.kind {
+            ExprKind::Column(column) => columns[*column].clone(),
+            ExprKind::Literal(_) => Self::leaf(expr.show(&|_| String::new())),
+            ExprKind::Call(function, arguments) => {
+                let mut arguments: Vec<_> = arguments.iter().map(|argument| Self::without_text(argument, columns)).collect();
+                if COMMUTATIVE.contains(&function.name()) {
+                    arguments.sort_by_key(|argument| argument.hash);
+                }
+                Self::new("", format_args!("{} {}", function.name(), expr.data_type.kind), &arguments)
+            }
+        }
+    }
+
+    /// The same value, as it comes out of an operator with these rows.
+    pub(super) fn within(&self, rows: &Self) -> Self {
+        Self::new(self, "within", [self, rows])
+    }
+}
+
