@@ -42,6 +42,10 @@ CREATE TABLE later (id BIGINT, v STRING) WITH ('connector' = 'filesystem', 'path
 SELECT id, n FROM (
   SELECT id, COUNT(*) AS n, MAX(v) AS v FROM (SELECT * FROM events UNION ALL SELECT * FROM later) GROUP BY id
 ) WHERE n > 1 AND v <> '';"""
+UPDATES = """
+CREATE TABLE updates (id BIGINT, v STRING) WITH ('connector' = 'datagen', 'rows-per-second' = '50000',
+  'fields.id.min' = '1', 'fields.id.max' = '{keys}', 'fields.v.length' = '8');"""
+UPDATE_SECONDS = 35
 
 
 def data(machine: Machine) -> Path:
@@ -130,8 +134,20 @@ def checkpoints(machine: Machine) -> None:
         _, loading = run_until(8, "first.csv", range(keys - 7, keys + 1))
         changed = range(1, keys - 8, 1000)
         first_result_seconds, restarted = run_until(len(changed), "second.csv", changed)
+
+        with_updates = job.read_text().replace("FROM later)", "FROM later UNION ALL SELECT * FROM updates)")
+        job.write_text(UPDATES.format(keys=keys) + with_updates)
+        updating: list[str | Path] = ["timeout", str(UPDATE_SECONDS), machine.binary, "run", job, f"--summary={summary}"]
+        subprocess.run([*updating, *flags], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=False)
+        steady = json.loads(summary.read_text())["checkpoints"]
     size, written = restarted[-1]["size_bytes"], sum(checkpoint["written_bytes"] for checkpoint in restarted)
-    print_header("State MB", "Longest pause", "From a restart to the first result", "Written for 0.1% of the keys")
+    print_header(
+        "State MB",
+        "Longest pause: at 50,000 changes a second",
+        "While loading at full speed",
+        "From a restart to the first result",
+        "Written for 0.1% of the keys",
+    )
     # No rows wait for the last checkpoint of a run.
-    pause_ms = max(checkpoint["pause_ms"] for checkpoint in loading[:-1])
-    print_row(f"{size / MB:.0f}", f"{pause_ms} ms", f"{first_result_seconds:.2f} s", f"{100 * written / size:.2f}%")
+    pauses = [f"{max(checkpoint['pause_ms'] for checkpoint in run[:-1])} ms" for run in (steady, loading)]
+    print_row(f"{size / MB:.0f}", *pauses, f"{first_result_seconds:.2f} s", f"{100 * written / size:.2f}%")

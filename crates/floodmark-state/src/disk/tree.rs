@@ -23,6 +23,8 @@ use crate::store::crash_point;
 
 /// The fewest runs that are merged for their number, and the most that are merged at once.
 const FEWEST_MERGED: usize = 6;
+/// While all state is in memory, a large merge speeds up no lookup.
+const FEWEST_MERGED_UNREAD: usize = 24;
 const MOST_MERGED: usize = 64;
 /// Beyond this many runs, a spill waits for the merges. Runs that are not read may be more.
 const MOST_RUNS: usize = 24;
@@ -201,7 +203,9 @@ impl Tree {
                 fits && is_free(run) && is_affordable(bytes)
             });
             let len = neighbours.count();
-            (len >= FEWEST_MERGED).then(|| end - len..end)
+            let size_bytes: u64 = self.runs[end - len..end].iter().map(Run::size_bytes).sum();
+            let is_urgent = !self.view.is_empty() || size_bytes < BACKGROUND_BYTES || self.runs.len() > most_runs;
+            (len >= if is_urgent { FEWEST_MERGED } else { FEWEST_MERGED_UNREAD }).then(|| end - len..end)
         })
     }
 
@@ -218,7 +222,10 @@ impl Tree {
             self.replace(&inputs, work()?);
             return Ok(());
         }
-        let thread = std::thread::Builder::new().name("floodmark-merge".into()).spawn(work);
+        let thread = std::thread::Builder::new().name("floodmark-merge".into()).spawn(|| {
+            give_way_to_workers();
+            work()
+        });
         let thread = thread.map_err(|cause| io_error("cannot start a thread to merge state files", cause))?;
         self.compactions.push(Compaction { inputs, thread: Some(thread), is_cancelled });
         Ok(())
@@ -238,6 +245,12 @@ impl Tree {
             self.runs.splice(first..first + inputs.len(), (!merged.slices.is_empty()).then_some(merged));
         }
     }
+}
+
+/// Only Linux has a priority for each thread.
+fn give_way_to_workers() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(5);
 }
 
 fn is_being_merged(compactions: &[Compaction], run: &Run) -> bool {
