@@ -26,7 +26,9 @@ pub(crate) fn check(args: &CheckArgs) -> Result<(), Failure> {
                 notes.extend(compiled.job.notes);
                 let Some(location) = &args.checkpoints else { continue };
                 let Some((fit, own_verdict)) = job.preview_restore()? else {
-                    plans.push(format!("{location} has no checkpoint of this job, so it would start afresh.\n"));
+                    plans.push(format!(
+                        "{location} has no checkpoint of this job, so it would start afresh.\n"
+                    ));
                     continue;
                 };
                 plans.push(describe(fit));

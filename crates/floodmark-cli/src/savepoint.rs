@@ -12,8 +12,14 @@ pub(crate) fn savepoint(location: &str, target: &str) -> Result<()> {
         job += 1;
     }
     if job == 1 {
-        bail!(Invalid, "there is no checkpoint in {location}; give the location that the job has in --checkpoints");
+        bail!(
+            Invalid,
+            "there is no checkpoint in {location}; give the location that the job has in --checkpoints"
+        );
     }
-    console::say(format_args!("To start from it, run with a new location and --set {}={target}", SAVEPOINT_KEYS[0]));
+    console::say(format_args!(
+        "To start from it, run with a new location and --set {}={target}",
+        SAVEPOINT_KEYS[0]
+    ));
     Ok(())
 }

@@ -22,6 +22,8 @@ pub struct Context {
     pub is_checkpointing: bool,
     /// Whether this run goes on from a checkpoint.
     pub is_restored: bool,
+    /// Whether that is a savepoint, so that the run which wrote it may still be at work.
+    pub is_from_savepoint: bool,
     pub clock: Arc<dyn Clock>,
     /// Takes notices for the user: [`Monitor::notice`].
     pub monitor: Arc<Monitor>,
@@ -41,6 +43,7 @@ impl Context {
             mode: RuntimeMode::default(),
             is_checkpointing: false,
             is_restored: false,
+            is_from_savepoint: false,
             clock,
             monitor: Arc::new(Monitor::detached()),
             control: Control::default(),

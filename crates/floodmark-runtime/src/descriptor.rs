@@ -21,9 +21,9 @@ pub struct Part {
 pub struct Descriptor {
     /// Where it is equal, so is the layout, whatever the names say.
     pub shape: u64,
-    /// The parts for each query that adds to the state. More such queries may come.
+    /// The parts for each query that adds to the state.
     pub branches: Vec<Vec<Part>>,
-    /// Whether rows are retracted, so that none of the queries may go.
+    /// Whether rows are retracted, so that none of the queries may come or go.
     pub is_updating: bool,
     /// For each input whose columns may move: the hashes of each column, by branch.
     pub inputs: Vec<Vec<Vec<u64>>>,
@@ -38,17 +38,22 @@ fn differences<'a>(stored: &'a [Part], present: &'a [Part]) -> impl Iterator<Ite
 impl Descriptor {
     /// Its branches that the other one lacks.
     fn missing_from<'a>(&'a self, other: &Self) -> impl Iterator<Item = &'a Vec<Part>> {
-        let is_in_other = |own: &[Part]| other.branches.iter().any(|other| differences(own, other).next().is_none());
+        let is_in_other =
+            |own: &[Part]| other.branches.iter().any(|other| differences(own, other).next().is_none());
         self.branches.iter().filter(move |own| !is_in_other(own))
     }
 
     pub(crate) fn is_same(&self, other: &Self) -> bool {
-        self.missing_from(other).chain(other.missing_from(self)).next().is_none()
+        let is_as_many = self.branches.len() == other.branches.len() || !self.is_updating;
+        is_as_many && self.missing_from(other).chain(other.missing_from(self)).next().is_none()
     }
 
     /// Whether state that was stored with this one is still right.
     pub(crate) fn serves(&self, present: &Self) -> bool {
-        self.missing_from(present).next().is_none() || (!self.is_updating && present.missing_from(self).next().is_none())
+        if self.is_updating {
+            return self.is_same(present);
+        }
+        self.missing_from(present).next().is_none() || present.missing_from(self).next().is_none()
     }
 
     /// The first thing that stands in the way: what is stored, and what is there now.
@@ -63,7 +68,10 @@ impl Descriptor {
         let (stored, present) = self.inputs.get(input).zip(present.inputs.get(input))?;
         let within = |few: &[u64], many: &[u64]| few.iter().all(|hash| many.contains(hash));
         let is_same = |a: &Vec<u64>, b: &Vec<u64>| within(a, b) || within(b, a);
-        let has_moved = stored.len() != present.len() || !stored.iter().zip(present).all(|(a, b)| is_same(a, b));
-        has_moved.then(|| present.iter().map(|column| stored.iter().position(|old| is_same(old, column))).collect())
+        let has_moved =
+            stored.len() != present.len() || !stored.iter().zip(present).all(|(a, b)| is_same(a, b));
+        has_moved.then(|| {
+            present.iter().map(|column| stored.iter().position(|old| is_same(old, column))).collect()
+        })
     }
 }

@@ -359,7 +359,16 @@ impl Graph {
         let inputs = inputs.iter().map(|input| self.streams[input.0].clone()).collect();
         let node = self.nodes.len();
         let meaning = String::new();
-        self.nodes.push(Node { name: name.into(), uid: None, inputs, kind, meaning, descriptor: None, is_live, is_bounded });
+        self.nodes.push(Node {
+            name: name.into(),
+            uid: None,
+            inputs,
+            kind,
+            meaning,
+            descriptor: None,
+            is_live,
+            is_bounded,
+        });
         std::array::from_fn(|port| self.stream(vec![Outlet { node, port }]))
     }
 

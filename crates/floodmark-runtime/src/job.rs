@@ -96,6 +96,7 @@ impl Job {
             mode: settings.mode,
             is_checkpointing: settings.checkpoint_store.is_some(),
             is_restored: false,
+            is_from_savepoint: false,
             clock: Arc::clone(&settings.clock),
             monitor: Arc::new(Monitor::new(topology.describe(), &topology.source_nodes(), &settings)),
             control: Control::default(),

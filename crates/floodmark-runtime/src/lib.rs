@@ -9,8 +9,8 @@
 mod causes;
 mod clock;
 mod context;
-mod engine;
 pub mod descriptor;
+mod engine;
 pub mod exchange;
 mod graph;
 mod job;

@@ -5,8 +5,8 @@
 //! batch of rows would bring straight back. If those keys alone are over the budget, the job fails.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use floodmark_base::options::show_size;
 use floodmark_base::{Error, Result, error, usable_memory_bytes};
@@ -39,8 +39,18 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(limit_bytes: usize, workers: usize) -> Self {
-        let (spillable_bytes, needed_bytes, index_bytes, holders, spillers, has_been_spent) = Default::default();
-        Self { limit_bytes, workers, spillable_bytes, needed_bytes, index_bytes, holders, spillers, has_been_spent }
+        let (spillable_bytes, needed_bytes, index_bytes, holders, spillers, has_been_spent) =
+            Default::default();
+        Self {
+            limit_bytes,
+            workers,
+            spillable_bytes,
+            needed_bytes,
+            index_bytes,
+            holders,
+            spillers,
+            has_been_spent,
+        }
     }
 
     pub fn limit_bytes(&self) -> usize {

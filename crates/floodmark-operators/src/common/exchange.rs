@@ -98,7 +98,9 @@ impl Exchange for RowsExchange {
     fn decode_moved(&self, bytes: &[u8], places: &[Option<usize>]) -> Result<Rows> {
         self.decode_with(bytes, |stored, len| {
             let column = |(place, data_type): (&Option<usize>, _)| {
-                place.and_then(|place| stored.get(place).cloned()).unwrap_or_else(|| new_null_array(data_type, len))
+                place
+                    .and_then(|place| stored.get(place).cloned())
+                    .unwrap_or_else(|| new_null_array(data_type, len))
             };
             places.iter().zip(&self.types).map(column).collect()
         })
@@ -107,7 +109,11 @@ impl Exchange for RowsExchange {
 
 impl RowsExchange {
     /// `arrange` gets the stored columns and their length.
-    fn decode_with(&self, mut bytes: &[u8], arrange: impl FnOnce(Vec<ArrayRef>, usize) -> Vec<ArrayRef>) -> Result<Rows> {
+    fn decode_with(
+        &self,
+        mut bytes: &[u8],
+        arrange: impl FnOnce(Vec<ArrayRef>, usize) -> Vec<ArrayRef>,
+    ) -> Result<Rows> {
         let (kinds, flags): (Option<Vec<RowKind>>, u8) = codec::read(&mut bytes)?;
         let batch = StreamReader::try_new(bytes, None).and_then(|mut reader| reader.next().transpose());
         let batch = batch.map_err(|cause| error!(Checkpoint, "stored rows are damaged: {cause}"))?;

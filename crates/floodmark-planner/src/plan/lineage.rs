@@ -7,7 +7,7 @@
 //! A filter over append-only rows leaves no trace: changing it only changes which later rows count. One over updating rows
 //! does, because a row that the old filter let in could be retracted past the new one.
 //!
-//! A `UNION ALL` has a *branch* for each input, and so has every plan after it. One more branch is then a new query that
+//! A `UNION ALL` has a *branch* for each input, and so has every plan after it. One more append-only branch is then a new query that
 //! adds to the same state, and not a change to the others.
 //!
 //! Checkpoints hold the hashes. A change to how they are made, or to the plan of a query, needs a migration.
@@ -18,8 +18,8 @@ use std::sync::Arc;
 use floodmark_expr::Expr;
 
 use super::{
-    Aggregate, Changelog, ColumnSource, Join, JoinKind, JoinStrategy, MatchRecognize, Node, OverOrder, PatternValue,
-    Plan, SortKey, Table, Term, WindowKind, Windowing,
+    Aggregate, Changelog, ColumnSource, Join, JoinKind, JoinStrategy, MatchRecognize, Node, OverOrder,
+    PatternValue, Plan, SortKey, Table, Term, WindowKind, Windowing,
 };
 
 /// More branches than this are taken as one.
@@ -69,7 +69,11 @@ impl Branch {
 
     fn aggregate(&self, call: &Aggregate) -> Term {
         let arguments = call.arguments.iter().chain(&call.filter).map(|&column| &self.columns[column]);
-        Term::new(call.show(&|column| self.columns[column].to_string()), call.show(&|_| String::new()), arguments)
+        Term::new(
+            call.show(&|column| self.columns[column].to_string()),
+            call.show(&|_| String::new()),
+            arguments,
+        )
     }
 
     fn windows(&self, windowing: Windowing) -> Term {
@@ -79,13 +83,15 @@ impl Branch {
         };
         let shape = match kind {
             WindowKind::Tumble { size_ms, offset_ms } => format!("TUMBLE {size_ms} {offset_ms}"),
-            WindowKind::Hop { size_ms, slide_ms, offset_ms } => format!("HOP {size_ms} {slide_ms} {offset_ms}"),
+            WindowKind::Hop { size_ms, slide_ms, offset_ms } => {
+                format!("HOP {size_ms} {slide_ms} {offset_ms}")
+            }
             WindowKind::Cumulate { max_size_ms, step_ms, offset_ms } => {
                 format!("CUMULATE {max_size_ms} {step_ms} {offset_ms}")
             }
             WindowKind::Session { gap_ms } => format!("SESSION {gap_ms}"),
         };
-        Term::new(format_args!("windows on {time}"), shape, [time])
+        Term::new(format_args!("windows on {time} ({shape})"), &shape, [time])
     }
 
     fn filter(&mut self, condition: &Expr, columns: &[Term]) {
@@ -109,7 +115,8 @@ impl Branch {
     fn aggregated(&self, keys: &[usize], calls: &[Aggregate], windows: Option<Term>) -> (Self, Parts) {
         let (origin, mut parts) = self.keyed("the groups", keys, windows);
         let calls: Vec<_> = calls.iter().map(|call| self.aggregate(call)).collect();
-        let columns = self.pick(keys).into_iter().chain(calls.iter().map(|call| call.within(&origin))).collect();
+        let columns =
+            self.pick(keys).into_iter().chain(calls.iter().map(|call| call.within(&origin))).collect();
         parts.extend(numbered("aggregate", calls));
         (Self::new(origin, columns), parts)
     }
@@ -132,13 +139,16 @@ impl Branch {
                 PatternValue::Last { variable, column, offset } => {
                     (format!("LAST {offset}"), variable, self.columns[*column].clone())
                 }
-                PatternValue::Aggregate { variable, aggregate } => (String::new(), variable, self.aggregate(aggregate)),
+                PatternValue::Aggregate { variable, aggregate } => {
+                    (String::new(), variable, self.aggregate(aggregate))
+                }
                 PatternValue::MatchTime => return Term::leaf("the time of the match"),
             };
             Term::new(&term, format_args!("{place} {}", variable.map_or(0, |index| index + 1)), [&term])
         };
         let values: Vec<_> = search.values.iter().map(value).collect();
-        let measures = search.measures.iter().map(|measure| Term::of(measure, &values).within(&matches.origin));
+        let measures =
+            search.measures.iter().map(|measure| Term::of(measure, &values).within(&matches.origin));
         let columns = self.pick(&search.partition_by).into_iter().chain(measures).collect();
         (Self::new(matches.origin, columns), parts)
     }
@@ -146,16 +156,21 @@ impl Branch {
     /// What a node with this one input makes of it. Columns that it adds after these need no term of their own.
     fn through(&self, plan: &Plan) -> (Self, Parts) {
         let stateless = |origin, columns| (Self::new(origin, columns), Parts::new());
-        let project = |exprs: &[Expr]| exprs.iter().map(|expr| Term::of(expr, &self.columns)).collect::<Vec<_>>();
+        let project =
+            |exprs: &[Expr]| exprs.iter().map(|expr| Term::of(expr, &self.columns)).collect::<Vec<_>>();
         match &plan.node {
             Node::Calc { input, filter, projection } => {
                 let mut output = Self { columns: project(projection), ..self.clone() };
-                filter.iter().filter(|_| input.is_updating()).for_each(|filter| output.filter(filter, &self.columns));
+                filter
+                    .iter()
+                    .filter(|_| input.is_updating())
+                    .for_each(|filter| output.filter(filter, &self.columns));
                 (output, Parts::new())
             }
             Node::Expand { projections, .. } => {
                 let sets: Vec<_> = projections.iter().map(|projection| project(projection)).collect();
-                let column = |index: usize| Term::list(&Vec::from_iter(sets.iter().map(|set| set[index].clone())));
+                let column =
+                    |index: usize| Term::list(&Vec::from_iter(sets.iter().map(|set| set[index].clone())));
                 stateless(self.rows(), (0..plan.columns.len()).map(column).collect())
             }
             Node::Unnest { collection, keep_empty, .. } => {
@@ -163,21 +178,28 @@ impl Branch {
                 let text = format_args!("the elements of {collection}");
                 stateless(Term::new(text, keep_empty, [&rows, &collection]), self.columns.clone())
             }
-            Node::WindowTable { windowing, partition_by, .. } => {
-                stateless(self.keyed("the windows", partition_by, Some(self.windows(*windowing))).0, self.columns.clone())
-            }
+            Node::WindowTable { windowing, partition_by, .. } => stateless(
+                self.keyed("the windows", partition_by, Some(self.windows(*windowing))).0,
+                self.columns.clone(),
+            ),
             Node::WindowAggregate { windowing, keys, aggregates, properties, .. } => {
                 let (mut output, parts) = self.aggregated(keys, aggregates, Some(self.windows(*windowing)));
-                output.columns.extend(properties.iter().map(|own| Term::leaf(own.name()).within(&output.origin)));
+                output
+                    .columns
+                    .extend(properties.iter().map(|own| Term::leaf(own.name()).within(&output.origin)));
                 (output, parts)
             }
             Node::GroupAggregate { keys, aggregates, .. } => self.aggregated(keys, aggregates, None),
             Node::ChangelogNormalize { key, .. } => self.kept("the last rows", key, None),
-            Node::Rank(rank) => self.kept("the top rows", &rank.partition_by, Some(self.order(&rank.order_by))),
+            Node::Rank(rank) => {
+                self.kept("the top rows", &rank.partition_by, Some(self.order(&rank.order_by)))
+            }
             Node::Deduplicate { keys, time_column, .. } => {
                 self.kept("the unique rows", keys, Some(self.columns[*time_column].clone()))
             }
-            Node::TimeSort { time_column, then_by, .. } => self.kept("the sorted rows", &[*time_column], Some(self.order(then_by))),
+            Node::TimeSort { time_column, then_by, .. } => {
+                self.kept("the sorted rows", &[*time_column], Some(self.order(then_by)))
+            }
             Node::Over(over) => {
                 let order = match &over.order {
                     OverOrder::Time { column } => self.columns[*column].clone(),
@@ -190,7 +212,9 @@ impl Branch {
                 (output, parts)
             }
             Node::MatchRecognize(search) => self.matched(search),
-            Node::Scan { .. } | Node::Values { .. } | Node::Union { .. } | Node::Join(_) => (self.clone(), Parts::new()),
+            Node::Scan { .. } | Node::Values { .. } | Node::Union { .. } | Node::Join(_) => {
+                (self.clone(), Parts::new())
+            }
         }
     }
 
@@ -199,18 +223,26 @@ impl Branch {
             let (a, b) = (&left.columns[a], &right.columns[b]);
             Term::new(format_args!("{a} = {b}"), "key", [a, b])
         };
-        let keys: Vec<_> = join.left_keys.iter().zip(&join.right_keys).map(pair).collect();
+        let with_nulls = |(key, null_matches): (Term, &bool)| match null_matches {
+            true => Term::new(format_args!("{key}, or both NULL"), "or NULL", [&key]),
+            false => key,
+        };
+        let keys = join.left_keys.iter().zip(&join.right_keys).map(pair);
+        let keys: Vec<_> = keys.zip(&join.null_matches).map(with_nulls).collect();
         let times = match join.strategy {
-            JoinStrategy::Interval { left_time, right_time, .. } | JoinStrategy::Temporal { left_time, right_time, .. } => {
-                Some(pair((&left_time, &right_time)))
-            }
+            JoinStrategy::Interval { left_time, right_time, .. }
+            | JoinStrategy::Temporal { left_time, right_time, .. } => Some(pair((&left_time, &right_time))),
             _ => None,
         };
         let (rows, on) = ([left.rows(), right.rows()], Term::set(keys.clone()));
         let text = format_args!("the join of {} and {}", rows[0], rows[1]);
-        let mut output = Self::new(Term::new(text, "join", rows.iter().chain([&on])), [&left.columns[..], &right.columns].concat());
+        let mut output = Self::new(
+            Term::new(text, "join", rows.iter().chain([&on])),
+            [&left.columns[..], &right.columns].concat(),
+        );
         // An outer interval join remembers which rows have found a partner.
-        let remembers_matches = join.kind != JoinKind::Inner && matches!(join.strategy, JoinStrategy::Interval { .. });
+        let remembers_matches =
+            join.kind != JoinKind::Inner && matches!(join.strategy, JoinStrategy::Interval { .. });
         if let Some(condition) = join.condition.as_ref().filter(|_| is_updating || remembers_matches) {
             output.filter(condition, &output.columns.clone());
         }
@@ -248,13 +280,15 @@ impl Lineage {
             let mut branches = lineage.trace(plan);
             for (Branch { origin, columns, .. }, _) in &mut branches {
                 let first_added = columns.len();
-                let added = (first_added..plan.columns.len()).map(|index| {
-                    Term::new(&plan.columns[index].name, index - first_added, [&*origin])
-                });
+                let added = (first_added..plan.columns.len())
+                    .map(|index| Term::new(&plan.columns[index].name, index - first_added, [&*origin]));
                 columns.extend(added);
                 columns.truncate(plan.columns.len());
             }
-            lineage.0.insert(Arc::as_ptr(plan), if branches.len() > MOST_BRANCHES { vec![as_one(&branches)] } else { branches });
+            lineage.0.insert(
+                Arc::as_ptr(plan),
+                if branches.len() > MOST_BRANCHES { vec![as_one(&branches)] } else { branches },
+            );
         }
         lineage
     }
@@ -268,10 +302,17 @@ impl Lineage {
             Node::Scan { table, projection } => vec![(scan(table, projection), Parts::new())],
             Node::Values { .. } => vec![(Branch::new(Term::leaf("VALUES"), Vec::new()), Parts::new())],
             Node::Join(join) => {
-                let pairs = self.branches(&join.left).flat_map(|left| self.branches(&join.right).map(move |right| (left, right)));
+                let pairs = self
+                    .branches(&join.left)
+                    .flat_map(|left| self.branches(&join.right).map(move |right| (left, right)));
                 pairs.map(|(left, right)| Branch::joined(left, right, join, plan.is_updating())).collect()
             }
-            node => node.inputs().into_iter().flat_map(|input| self.branches(input)).map(|input| input.through(plan)).collect(),
+            node => node
+                .inputs()
+                .into_iter()
+                .flat_map(|input| self.branches(input))
+                .map(|input| input.through(plan))
+                .collect(),
         }
     }
 
@@ -299,8 +340,12 @@ impl Lineage {
 fn as_one(branches: &[(Branch, Parts)]) -> (Branch, Parts) {
     let all = |term: &dyn Fn(&(Branch, Parts)) -> Term| Term::set(branches.iter().map(term));
     let (first, parts) = &branches[0];
-    let columns = (0..first.columns.len()).map(|index| all(&|(branch, _)| branch.columns[index].clone())).collect();
-    let parts = parts.iter().enumerate().map(|(index, (role, _))| (role.clone(), all(&|(_, parts)| parts[index].1.clone())));
+    let columns =
+        (0..first.columns.len()).map(|index| all(&|(branch, _)| branch.columns[index].clone())).collect();
+    let parts = parts
+        .iter()
+        .enumerate()
+        .map(|(index, (role, _))| (role.clone(), all(&|(_, parts)| parts[index].1.clone())));
     (Branch::new(all(&|(branch, _)| branch.rows()), columns), parts.collect())
 }
 
@@ -311,7 +356,8 @@ impl Plan {
         for input in node.inputs_mut() {
             let mut columns = input.columns.clone();
             columns.iter_mut().for_each(|column| column.name.clear());
-            let changelog = if input.is_updating() { Changelog::Retract { unique_key: None } } else { Changelog::Append };
+            let changelog =
+                if input.is_updating() { Changelog::Retract { unique_key: None } } else { Changelog::Append };
             *input = Arc::new(Self { node: Node::Values { rows: Vec::new() }, columns, changelog });
         }
         Term::leaf(format_args!("{node:?}")).hash

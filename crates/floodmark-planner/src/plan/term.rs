@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use floodmark_expr::{Expr, ExprKind};
+use floodmark_expr::{Expr, ExprKind, TypeKind};
 use xxhash_rust::xxh3::Xxh3;
 
 const MOST_CHARS: usize = 160;
@@ -15,6 +15,8 @@ const COMMUTATIVE: [&str; 6] = ["AND", "OR", "=", "<>", "+", "*"];
 pub struct Term {
     pub hash: u64,
     pub text: Arc<str>,
+    /// Whether it would be another in another time zone.
+    pub has_zone: bool,
 }
 
 impl Display for Term {
@@ -24,14 +26,22 @@ impl Display for Term {
 }
 
 impl Term {
-    pub(super) fn new<'a>(text: impl Display, tag: impl Display, parts: impl IntoIterator<Item = &'a Self>) -> Self {
+    pub(super) fn new<'a>(
+        text: impl Display,
+        tag: impl Display,
+        parts: impl IntoIterator<Item = &'a Self>,
+    ) -> Self {
         let (mut hasher, mut text) = (Xxh3::new(), text.to_string());
         hasher.update(tag.to_string().as_bytes());
-        parts.into_iter().for_each(|part| hasher.update(&part.hash.to_le_bytes()));
+        let mut has_zone = false;
+        for part in parts {
+            hasher.update(&part.hash.to_le_bytes());
+            has_zone |= part.has_zone;
+        }
         if let Some((end, _)) = text.char_indices().nth(MOST_CHARS) {
             text.replace_range(end.., "...");
         }
-        Self { hash: hasher.digest(), text: text.into() }
+        Self { hash: hasher.digest(), text: text.into(), has_zone }
     }
 
     pub(super) fn leaf(text: impl Display) -> Self {
@@ -59,11 +69,14 @@ impl Term {
             ExprKind::Column(column) => columns[*column].clone(),
             ExprKind::Literal(_) => Self::leaf(expr.show(&|_| String::new())),
             ExprKind::Call(function, arguments) => {
-                let mut arguments: Vec<_> = arguments.iter().map(|argument| Self::without_text(argument, columns)).collect();
+                let mut arguments: Vec<_> =
+                    arguments.iter().map(|argument| Self::without_text(argument, columns)).collect();
                 if COMMUTATIVE.contains(&function.name()) {
                     arguments.sort_by_key(|argument| argument.hash);
                 }
-                Self::new("", format_args!("{} {}", function.name(), expr.data_type.kind), &arguments)
+                let call =
+                    Self::new("", format_args!("{} {}", function.name(), expr.data_type.kind), &arguments);
+                Self { has_zone: call.has_zone || reads_zone(expr), ..call }
             }
         }
     }
@@ -74,3 +87,14 @@ impl Term {
     }
 }
 
+/// Whether a call turns an instant into a local time, or the other way round.
+fn reads_zone(call: &Expr) -> bool {
+    let is_instant = |expr: &Expr| matches!(expr.data_type.kind, TypeKind::TimestampLtz(_));
+    match call.as_call() {
+        Some(("UNIX_TIMESTAMP" | "TO_TIMESTAMP_LTZ", [first, ..])) if !first.data_type.is_numeric() => true,
+        Some(("FROM_UNIXTIME", _)) => true,
+        Some(("CAST" | "TRY_CAST", [value, ..])) => is_instant(value) != is_instant(call),
+        Some(("+" | "-" | "CASE" | "COALESCE" | "IF", _)) | None => false,
+        Some((_, arguments)) => arguments.iter().any(is_instant) && call.data_type.kind != TypeKind::Boolean,
+    }
+}

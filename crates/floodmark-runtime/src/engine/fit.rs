@@ -51,8 +51,9 @@ impl Fit {
     /// It gives the checkpoint's states the names that they have in this job.
     pub(super) fn of(topology: &Topology, checkpoint: &mut Checkpoint) -> Result<Self> {
         let mut assignment = state_assignment::rename_states(topology, checkpoint)?;
-        let wanted: BTreeSet<_> =
-            nodes_with_state(topology).map(|(kind, node)| (kind, topology.state_names[node].as_str())).collect();
+        let wanted: BTreeSet<_> = nodes_with_state(topology)
+            .map(|(kind, node)| (kind, topology.state_names[node].as_str()))
+            .collect();
         let stored = checkpoint.sections.iter().filter_map(|section| section.name.split_once('/'));
         let stored: BTreeSet<_> = stored.filter(|(kind, _)| !OF_OPERATOR.contains(kind)).collect();
         let all = stored.union(&wanted).filter(|(kind, name)| *kind != SINK && !name.starts_with(AUXILIARY));
@@ -76,7 +77,11 @@ impl Fit {
             fate: Fate::Changed,
             cause: Some(cause),
         });
-        Ok(Self { checkpoint: checkpoint.id, states: states.chain(sinks).collect(), notices: assignment.notices })
+        Ok(Self {
+            checkpoint: checkpoint.id,
+            states: states.chain(sinks).collect(),
+            notices: assignment.notices,
+        })
     }
 
     fn with_fate(&self, fates: &[Fate]) -> impl Iterator<Item = &StateFit> {
@@ -84,7 +89,12 @@ impl Fit {
     }
 
     /// Fails if state would be lost or wrong without the user's leave. It returns what else the user should know.
-    pub(super) fn check(&self, topology: &Topology, settings: &Settings, checkpoint: &Checkpoint) -> Result<Vec<String>> {
+    pub(super) fn check(
+        &self,
+        topology: &Topology,
+        settings: &Settings,
+        checkpoint: &Checkpoint,
+    ) -> Result<Vec<String>> {
         let lost = || self.with_fate(&[Fate::Dropped, Fate::Changed]);
         if lost().next().is_some() && !settings.ignore_unclaimed_state {
             let lines = |label: &str, fate| {
@@ -102,7 +112,10 @@ impl Fit {
         }
         let mut notices = self.notices.clone();
         notices.extend(lost().map(|state| format!("giving up {}", state.name)));
-        notices.extend(self.with_fate(&[Fate::New]).map(|state| format!("the checkpoint lacks {state}, which starts afresh")));
+        notices.extend(
+            self.with_fate(&[Fate::New])
+                .map(|state| format!("the checkpoint lacks {state}, which starts afresh")),
+        );
         notices.extend(unclaimed_output::check(topology, checkpoint, settings)?);
         Ok(notices)
     }
@@ -110,7 +123,8 @@ impl Fit {
 
 /// How a job fits the newest checkpoint at its location, if there is one, and whether it would start from there.
 pub(crate) fn preview(topology: &Topology, settings: &Settings) -> Result<Option<(Fit, Result<()>)>> {
-    let Some(mut checkpoint) = settings.checkpoint_store.as_ref().map_or(Ok(None), |store| store.peek())? else {
+    let Some(mut checkpoint) = settings.checkpoint_store.as_ref().map_or(Ok(None), |store| store.peek())?
+    else {
         return Ok(None);
     };
     let fit = Fit::of(topology, &mut checkpoint)?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use floodmark_base::{Result, io_error};
 use floodmark_state::budget::Budget;
 use floodmark_state::checkpoint::{Checkpoint, Claim, random_id};
+use floodmark_state::store::SAVEPOINT;
 use floodmark_state::{StateResources, Storage};
 
 use super::coordinator::{Coordinator, Mailbox};
@@ -123,7 +124,15 @@ impl Launch<'_> {
         let shared = self.shared(run, local_workers);
         let state = self.state_resources(&shared);
         state.storage.remove_abandoned_folders();
-        let context = Context { workers, is_restored: checkpoint.is_some(), state, ..self.context.clone() };
+        let is_from_savepoint =
+            checkpoint.iter().flat_map(|own| &own.sections).any(|section| section.name == SAVEPOINT);
+        let context = Context {
+            workers,
+            is_restored: checkpoint.is_some(),
+            is_from_savepoint,
+            state,
+            ..self.context.clone()
+        };
         let mailbox = Mailbox::new();
         let start = || {
             let env = Environment { shared: &shared, context: &context };

@@ -139,4 +139,3 @@ pub(super) fn nodes_with_state(topology: &Topology) -> impl Iterator<Item = (&'s
     let nodes = topology.stages.iter().map(|stage| stage.node).chain(topology.sinks().map(|(node, _)| node));
     nodes.map(move |node| (kind_of(node), node))
 }
-

@@ -15,7 +15,9 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Topology;
-use super::snapshot::{self, DESCRIPTORS, InputSnapshot, OF_OPERATOR, OPERATOR, SINK, STATE_ORIGINS, section_name};
+use super::snapshot::{
+    self, DESCRIPTORS, InputSnapshot, OF_OPERATOR, OPERATOR, SINK, STATE_ORIGINS, section_name,
+};
 use crate::descriptor::Descriptor;
 use crate::graph::{AUXILIARY, NodeKind};
 
@@ -120,8 +122,10 @@ pub(super) fn sections(topology: &Topology) -> Result<[Section; 2]> {
 fn take_stored(checkpoint: &mut Checkpoint) -> Result<Vec<Holder>> {
     let mut take = |name: &str| checkpoint.sections.extract_if(.., |section| section.name == name).last();
     let (origins, descriptors) = (take(STATE_ORIGINS), take(DESCRIPTORS));
-    let mut stored: Vec<Holder> = origins.map_or(Ok(Vec::new()), |section| snapshot::decode(&section.bytes))?;
-    let descriptors: Vec<_> = descriptors.map_or(Ok(Vec::new()), |section| snapshot::decode(&section.bytes))?;
+    let mut stored: Vec<Holder> =
+        origins.map_or(Ok(Vec::new()), |section| snapshot::decode(&section.bytes))?;
+    let descriptors: Vec<_> =
+        descriptors.map_or(Ok(Vec::new()), |section| snapshot::decode(&section.bytes))?;
     stored.iter_mut().zip(descriptors).for_each(|(holder, descriptor)| holder.descriptor = descriptor);
     Ok(stored)
 }
@@ -137,7 +141,9 @@ fn group(stored: &[Holder], present: &[Holder]) -> Vec<SameNamedNodes> {
     }
     let mut rest = stored.to_vec();
     for test in [Descriptor::is_same, Descriptor::serves] {
-        for SameNamedNodes { stored, present, .. } in groups.iter_mut().filter(|group| group.stored.is_empty()) {
+        for SameNamedNodes { stored, present, .. } in
+            groups.iter_mut().filter(|group| group.stored.is_empty())
+        {
             stored.extend(rest.extract_if(.., |state| present.iter().any(|node| state.fits(node, test))));
         }
     }
@@ -163,7 +169,8 @@ pub(super) fn rename_states(topology: &Topology, checkpoint: &mut Checkpoint) ->
     if stored.iter().all(|stored| stored.descriptor.is_none()) {
         present.iter_mut().for_each(|node| node.descriptor = None);
     }
-    let (mut assignment, mut groups, mut new_names) = (Assignment::default(), group(&stored, &present), HashMap::new());
+    let (mut assignment, mut groups, mut new_names) =
+        (Assignment::default(), group(&stored, &present), HashMap::new());
     for group in &mut groups {
         let name = group.present.first().map(|node| node.name.clone());
         if let Some(name) = name.filter(|_| !group.pair_up()) {
@@ -175,13 +182,16 @@ pub(super) fn rename_states(topology: &Topology, checkpoint: &mut Checkpoint) ->
     }
     let mut rename = |state: &Holder, name: &str| {
         let kinds = OF_OPERATOR.into_iter().filter(|_| state.kind == OPERATOR).chain([state.kind.as_str()]);
-        new_names.extend(kinds.map(|kind| (section_name(kind, &state.numbered_name), section_name(kind, name))));
+        new_names
+            .extend(kinds.map(|kind| (section_name(kind, &state.numbered_name), section_name(kind, name))));
     };
     for (state, node) in groups.iter().flat_map(|group| &group.pairs) {
         rename(state, &node.numbered_name);
         move_held_columns(topology, checkpoint, state, node)?;
         if state.kind == SINK && !state.sources.is_empty() {
-            assignment.changed_sinks.extend(state.change_to(node).map(|change| (node.numbered_name.clone(), change)));
+            assignment
+                .changed_sinks
+                .extend(state.change_to(node).map(|change| (node.numbered_name.clone(), change)));
         }
     }
     let mut new_nodes: Vec<_> = groups.iter().flat_map(|group| &group.present).collect();
@@ -192,7 +202,9 @@ pub(super) fn rename_states(topology: &Topology, checkpoint: &mut Checkpoint) ->
         new_nodes.sort_by_key(|node| (node.name != state.name, node.destination != state.destination));
         let operator = |holder: &Holder| holder.name.split([' ', ':']).next().map(str::to_owned);
         let successor = new_nodes.iter().find(|node| operator(node) == operator(state));
-        assignment.changes.extend(successor.and_then(|node| state.change_to(node)).map(|change| (name, change)));
+        assignment
+            .changes
+            .extend(successor.and_then(|node| state.change_to(node)).map(|change| (name, change)));
     }
     for section in &mut checkpoint.sections {
         new_names.get(&section.name).into_iter().for_each(|name| section.name.clone_from(name));
@@ -201,7 +213,12 @@ pub(super) fn rename_states(topology: &Topology, checkpoint: &mut Checkpoint) ->
 }
 
 /// Gives the rows that waited for an operator the columns that its input has now.
-fn move_held_columns(topology: &Topology, checkpoint: &mut Checkpoint, state: &Holder, node: &Holder) -> Result<()> {
+fn move_held_columns(
+    topology: &Topology,
+    checkpoint: &mut Checkpoint,
+    state: &Holder,
+    node: &Holder,
+) -> Result<()> {
     let Some((stored, own)) = state.descriptor.as_ref().zip(node.descriptor.as_ref()) else { return Ok(()) };
     let is_own = |stage: &usize| topology.state_names[topology.stages[*stage].node] == node.numbered_name;
     let Some(stage) = (0..topology.stages.len()).find(is_own) else { return Ok(()) };
@@ -265,7 +282,8 @@ impl SameNamedNodes {
             };
             if stored.len() == present.len() && stored.iter().zip(&present).all(may_inherit) {
                 most = most.max(stored.len());
-                let [stored, present] = [&mut self.stored, &mut self.present].map(|holders| holders.extract_if(.., |holder| is_marked(holder)));
+                let [stored, present] = [&mut self.stored, &mut self.present]
+                    .map(|holders| holders.extract_if(.., |holder| is_marked(holder)));
                 self.pairs.extend(stored.zip(present));
             }
         }
@@ -295,8 +313,11 @@ mod tests {
         let mut group =
             SameNamedNodes { stored: holders(stored), present: holders(present), pairs: Vec::new() };
         let is_certain = group.pair_up();
-        let mut pairs: Vec<_> =
-            group.pairs.iter().map(|(old, new)| format!("{}>{}", old.numbered_name, new.numbered_name)).collect();
+        let mut pairs: Vec<_> = group
+            .pairs
+            .iter()
+            .map(|(old, new)| format!("{}>{}", old.numbered_name, new.numbered_name))
+            .collect();
         pairs.sort();
         (pairs.join(" "), is_certain)
     }

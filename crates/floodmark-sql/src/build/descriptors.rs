@@ -1,18 +1,38 @@
-//! Tells the runtime what each state means, from the [lineage](Lineage) of the job's plans.
+//! Tells the runtime what each state means, from the [lineage](floodmark_planner::plan::Lineage) of the job's plans.
 
-use floodmark_planner::plan::{Lineage, Node, Parts, Plan, Term};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use floodmark_planner::plan::{Node, Parts, Plan};
 use floodmark_runtime::Stream;
 use floodmark_runtime::descriptor::{Descriptor, Part};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Builder;
 
-fn branches(branches: Vec<Parts>) -> Vec<Vec<Part>> {
-    let part = |(role, Term { hash, text }): (String, Term)| Part { role, hash, text: text.to_string() };
-    branches.into_iter().map(|parts| parts.into_iter().map(part).collect()).collect()
-}
-
 impl Builder<'_> {
+    /// The parts of each branch of a plan, with the settings that they depend on.
+    fn branches(&self, plan: &Plan, branches: Vec<Parts>) -> Vec<Vec<Part>> {
+        let setting = |role: String, text: String| Part { role, hash: xxh3_64(text.as_bytes()), text };
+        let key = |plan: &Arc<Plan>| {
+            let Node::Scan { table, .. } = &plan.node else { return None };
+            let key = table.primary_key.as_ref().filter(|_| plan.is_updating())?;
+            let names: BTreeSet<_> =
+                key.iter().map(|&column| table.columns[column].column.name.as_str()).collect();
+            Some(setting(format!("the primary key of {}", table.name), Vec::from_iter(names).join(", ")))
+        };
+        let keys: Vec<_> = Plan::inputs_first(plan.node.inputs()).into_iter().filter_map(key).collect();
+        let branch = |parts: Parts| {
+            let has_zone = parts.iter().any(|(_, term)| term.has_zone);
+            let zone =
+                has_zone.then(|| setting("the time zone".to_owned(), self.session().time_zone.to_string()));
+            let parts =
+                parts.into_iter().map(|(role, term)| Part { role, hash: term.hash, text: term.to_string() });
+            parts.chain(zone).chain(keys.clone()).collect()
+        };
+        branches.into_iter().map(branch).collect()
+    }
+
     /// For the operator that makes the `results` of a plan.
     pub(super) fn describe_operator(&mut self, plan: &Plan, results: Stream) {
         let parts = self.lineage.state_of(plan);
@@ -23,29 +43,36 @@ impl Builder<'_> {
         let aggregates = matches!(plan.node, Node::GroupAggregate { .. } | Node::WindowAggregate { .. });
         let inputs = plan.node.inputs();
         let descriptor = Descriptor {
-            shape: xxh3_64_with_seed(self.session().time_zone.to_string().as_bytes(), plan.shape()),
-            branches: branches(parts),
+            shape: xxh3_64(format!("{} {}", plan.shape(), self.session().time_zone).as_bytes()),
+            branches: self.branches(plan, parts),
             is_updating: inputs.iter().any(|input| input.is_updating()),
-            inputs: inputs.iter().filter(|_| aggregates).map(|input| self.lineage.columns_of(input)).collect(),
+            inputs: inputs
+                .iter()
+                .filter(|_| aggregates)
+                .map(|input| self.lineage.columns_of(input))
+                .collect(),
         };
         self.graph.describe_operator(results, descriptor);
     }
-}
 
-/// For the operator that turns a plan's changes into upserts by `key`.
-pub(super) fn of_upserts(lineage: &Lineage, plan: &Plan, key: &[usize]) -> Descriptor {
-    let types: Vec<_> = plan.columns.iter().map(|column| &column.data_type).collect();
-    Descriptor {
-        shape: xxh3_64_with_seed(format!("{types:?} {key:?}").as_bytes(), 0),
-        branches: branches(lineage.results_of(plan, |index| format!("column {}", index + 1))),
-        is_updating: plan.is_updating(),
-        inputs: Vec::new(),
+    /// For the operator that turns a plan's changes into `upserts` by `key`.
+    pub(super) fn describe_upserts(&mut self, plan: &Plan, key: &[usize], upserts: Stream) {
+        let types: Vec<_> = plan.columns.iter().map(|column| &column.data_type).collect();
+        let descriptor = Descriptor {
+            shape: xxh3_64(format!("{types:?} {key:?}").as_bytes()),
+            branches: self
+                .branches(plan, self.lineage.results_of(plan, |index| format!("column {}", index + 1))),
+            is_updating: plan.is_updating(),
+            inputs: Vec::new(),
+        };
+        self.graph.describe_operator(upserts, descriptor);
     }
-}
 
-/// Adds a query to what a sink is given, if it retracts rows. `name` gives the sink's name for each column.
-pub(super) fn add_to_sink(sink: &mut Descriptor, lineage: &Lineage, plan: &Plan, name: impl Fn(usize) -> String) {
-    if plan.is_updating() {
-        sink.branches.extend(branches(lineage.results_of(plan, |index| format!("column {}", name(index)))));
+    /// The branches that a query adds to a sink's descriptor. `name` gives the sink's name for each column.
+    pub(super) fn retractable_results(&self, plan: &Plan, name: impl Fn(usize) -> String) -> Vec<Vec<Part>> {
+        if !plan.is_updating() {
+            return Vec::new();
+        }
+        self.branches(plan, self.lineage.results_of(plan, |index| format!("column {}", name(index))))
     }
 }

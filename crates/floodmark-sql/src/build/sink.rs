@@ -16,7 +16,7 @@ use floodmark_planner::plan::{Changelog, Plan, Table};
 use floodmark_runtime::Stream;
 use floodmark_runtime::descriptor::Descriptor;
 
-use super::{Builder, descriptors};
+use super::Builder;
 use super::order::Reader;
 use crate::host::ResultInfo;
 
@@ -57,7 +57,10 @@ impl Sinks {
         written.is_replay_unsafe |= is_replay_unsafe;
         if !table.is_upsert() && !table.capabilities.ignores_old_rows {
             let names: Vec<_> = table.written_columns().map(|(_, own)| &own.column.name).collect();
-            descriptors::add_to_sink(&mut written.descriptor, &builder.lineage, plan, |index| names[index].clone());
+            written
+                .descriptor
+                .branches
+                .extend(builder.retractable_results(plan, |index| names[index].clone()));
         }
         Ok(())
     }
@@ -143,9 +146,8 @@ fn to_host(
     let stream = upsert_key.map_or(stream, |key| upserts(builder, stream, plan, "query", &key));
     let Some(host) = &mut builder.host else { bail!(Internal, "nothing takes the results") };
     host.results(builder.graph, stream, info)?;
-    let mut descriptor = Descriptor::default();
-    descriptors::add_to_sink(&mut descriptor, &builder.lineage, plan, |index| plan.columns[index].name.clone());
-    builder.graph.describe_sink(descriptor);
+    let branches = builder.retractable_results(plan, |index| plan.columns[index].name.clone());
+    builder.graph.describe_sink(Descriptor { branches, ..Descriptor::default() });
     Ok(())
 }
 
@@ -157,7 +159,7 @@ fn upserts(builder: &mut Builder<'_>, stream: Stream, plan: &Plan, sink: &str, k
     }
     let spec = upsert::spec(stream, plan, key, is_live, &builder.environment);
     let upserts = builder.graph.operator(&format!("UPSERT {sink}"), spec);
-    builder.graph.describe_operator(upserts, descriptors::of_upserts(&builder.lineage, plan, key));
+    builder.describe_upserts(plan, key, upserts);
     upserts
 }
 

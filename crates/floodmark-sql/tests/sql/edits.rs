@@ -35,18 +35,30 @@ const CHOICES: [(&str, bool, [&str; 3]); 7] = [
     ("$OF_KEY", false, ["a", "b", "MOD(a, 3)"]),
     ("$OF_VALUE", false, ["c", "d", "c * 2"]),
     ("$HAVING", false, ["> 1", "> 2", "< 9"]),
-    ("$ON", false, ["l.$KEY = r.$KEY AND l.$VALUE = r.$VALUE", "l.$KEY = r.$VALUE AND l.$VALUE = r.$KEY", "l.$KEY = r.$KEY"]),
+    (
+        "$ON",
+        false,
+        [
+            "l.$KEY = r.$KEY AND l.$VALUE = r.$VALUE",
+            "l.$KEY = r.$VALUE AND l.$VALUE = r.$KEY",
+            "l.$KEY = r.$KEY",
+        ],
+    ),
 ];
 
 fn script(query: &str, picks: [usize; CHOICES.len()]) -> String {
     let view = "CREATE VIEW v AS SELECT $OF_KEY AS $KEY, $OF_VALUE AS $VALUE, ms, ts FROM t WHERE $WHERE;";
     let picked = CHOICES.iter().zip(picks).rev();
-    picked.fold(format!("{TABLE}{view}{query}"), |text, ((name, _, choices), pick)| text.replace(name, choices[pick]))
+    picked.fold(format!("{TABLE}{view}{query}"), |text, ((name, _, choices), pick)| {
+        text.replace(name, choices[pick])
+    })
 }
 
 fn settings(random: &mut Rng) -> String {
     let (budget, workers) = (random_budget(random), random.usize(1..4));
-    format!("{budget} SET 'floodmark.workers' = '{workers}'; SET 'floodmark.batch-size' = '100'; SET 'floodmark.read-ahead' = '200';")
+    format!(
+        "{budget} SET 'floodmark.workers' = '{workers}'; SET 'floodmark.batch-size' = '100'; SET 'floodmark.read-ahead' = '200';"
+    )
 }
 
 #[test]
@@ -55,7 +67,9 @@ fn an_edit_is_refused_if_and_only_if_it_changes_what_a_state_means() {
     let (mut resumed, mut refused) = (0, 0);
     for seed in 0..pairs {
         let random = &mut Rng::with_seed(seed);
-        let mut line = |ms: u64| format!("{},{},{},{},{ms}\n", random.u8(..7), random.u8(..7), random.u8(..7), random.u8(..7));
+        let mut line = |ms: u64| {
+            format!("{},{},{},{},{ms}\n", random.u8(..7), random.u8(..7), random.u8(..7), random.u8(..7))
+        };
         let files = [0, 1].map(|first| (0..60).map(|index| line(first + 2 * index)).collect::<String>());
         let (query, before) = (QUERIES[seed as usize % QUERIES.len()], CHOICES.map(|_| random.usize(..3)));
         let (mut after, mut is_same) = (before, true);
@@ -77,7 +91,10 @@ fn an_edit_is_refused_if_and_only_if_it_changes_what_a_state_means() {
             Ok(outcome) => {
                 let mut undisturbed = Workspace::new(&files);
                 undisturbed.run(&after).expect(&what);
-                assert!(is_same && outcome == Outcome::Finished && workspace.table() == undisturbed.table(), "{what}");
+                assert!(
+                    is_same && outcome == Outcome::Finished && workspace.table() == undisturbed.table(),
+                    "{what}"
+                );
                 resumed += 1;
             }
             Err(error) => {
@@ -116,7 +133,8 @@ fn a_refusal_names_the_state_and_the_cause() {
 #[test]
 fn a_union_may_gain_a_branch_but_not_change_one() {
     let query = |branches: &[&str]| {
-        let branches: Vec<_> = branches.iter().map(|value| format!("SELECT a, {value} AS x FROM t")).collect();
+        let branches: Vec<_> =
+            branches.iter().map(|value| format!("SELECT a, {value} AS x FROM t")).collect();
         format!("{TABLE} SELECT a, SUM(x) FROM ({}) GROUP BY a", branches.join(" UNION ALL "))
     };
     let mut workspace = Workspace::new(&["1,2,3,4,5\n"]);
@@ -124,4 +142,35 @@ fn a_union_may_gain_a_branch_but_not_change_one() {
         workspace.run(&query(branches)).unwrap();
     }
     assert_eq!(workspace.run(&query(&["c", "d", "b + 1"])).unwrap_err().kind(), ErrorKind::IncompatibleState);
+}
+
+#[test]
+fn settings_and_keys_count_where_a_state_depends_on_them() {
+    let zone = |zone: &str, key: &str| {
+        format!("SET 'table.local-time-zone' = '{zone}'; {TABLE} SELECT COUNT(*) FROM t GROUP BY {key}")
+    };
+    let join = |is: &str| format!("{TABLE} SELECT l.b FROM t l JOIN t r ON l.a {is} r.a");
+    let changes = |key: &str, branches: usize| {
+        format!(
+            "CREATE TABLE c (a INT, b INT, PRIMARY KEY ({key}) NOT ENFORCED)
+             WITH ('connector' = 'filesystem', 'path' = '$INPUT', 'format' = 'debezium-json');
+             SELECT SUM(a), SUM(b) FROM ({})",
+            vec!["SELECT * FROM c"; branches].join(" UNION ALL ")
+        )
+    };
+    for (before, after, is_refused) in [
+        (zone("UTC", "CAST(ts AS DATE)"), zone("Asia/Tokyo", "CAST(ts AS DATE)"), true),
+        (zone("UTC", "DATE_FORMAT(ts, 'HH')"), zone("Asia/Tokyo", "DATE_FORMAT(ts, 'HH')"), true),
+        (zone("UTC", "ts"), zone("Asia/Tokyo", "ts"), false),
+        (join("="), join("IS NOT DISTINCT FROM"), true),
+        (changes("a", 1), changes("b", 1), true),
+        (changes("a", 2), changes("a", 3), true),
+        (changes("a", 3), changes("a", 2), true),
+        (changes("a", 2), changes("a", 2), false),
+    ] {
+        let mut workspace = Workspace::new(&[""]);
+        workspace.run(&before).unwrap();
+        let refusal = workspace.run(&after).err().map(|error| error.kind());
+        assert_eq!(refusal, is_refused.then_some(ErrorKind::IncompatibleState), "{after}");
+    }
 }

@@ -204,7 +204,8 @@ impl Tree {
             });
             let len = neighbours.count();
             let size_bytes: u64 = self.runs[end - len..end].iter().map(Run::size_bytes).sum();
-            let is_urgent = !self.view.is_empty() || size_bytes < BACKGROUND_BYTES || self.runs.len() > most_runs;
+            let is_urgent =
+                !self.view.is_empty() || size_bytes < BACKGROUND_BYTES || self.runs.len() > most_runs;
             (len >= if is_urgent { FEWEST_MERGED } else { FEWEST_MERGED_UNREAD }).then(|| end - len..end)
         })
     }

@@ -8,6 +8,7 @@ use super::files;
 use super::format::{self, Head, Kind, Unreadable};
 use super::location::{Listing, Location};
 use crate::checkpoint::Checkpoint;
+use crate::disk::attempt_of;
 
 const SUFFIX: &str = ".checkpoint";
 
@@ -47,7 +48,10 @@ impl Passed {
         if let Some((expected, found)) = self.expected_checkpoint.zip(found)
             && found < expected
         {
-            self.problems.push(format!("checkpoint {expected} is missing"));
+            // Behind a damaged one, the oldest have merely been cleaned up.
+            if found > 0 || self.problems.is_empty() {
+                self.problems.push(format!("checkpoint {expected} is missing"));
+            }
             self.may_repeat_output = true;
         }
     }
@@ -95,9 +99,14 @@ impl Log {
 
     /// `None` if another run removed an entry meanwhile.
     pub(super) fn tail(&self, accepts_repeats: bool) -> Result<Option<Tail>> {
-        let numbers = numbers(&self.0.list()?);
+        let listing = self.0.list()?;
+        let numbers = numbers(&listing);
         let mut tail = Tail { last_number: numbers.last().copied().unwrap_or(0), ..Tail::default() };
         let mut passed = Passed::default();
+        if numbers.is_empty() && listing.keys().any(|name| attempt_of(name).is_some()) {
+            passed.problems.push(format!("{} has the files of a checkpoint, but no *{SUFFIX}", self.0));
+            passed.may_repeat_output = true;
+        }
         for &number in numbers.iter().rev() {
             let Some(bytes) = self.0.read(&name(number))? else { return Ok(None) };
             let path = self.0.describe(&name(number));
@@ -132,7 +141,9 @@ impl Log {
             if !self.0.list()?.contains_key(&name(number)) {
                 return Ok(None);
             }
-            passed.problems.push(problem);
+            if !passed.problems.contains(&problem) {
+                passed.problems.push(problem);
+            }
             passed.may_repeat_output |= commits_output;
         }
         if tail.checkpoint.is_none() {

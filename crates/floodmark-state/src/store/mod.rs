@@ -33,7 +33,7 @@ use location::{Listing, Location};
 pub use location::{create_folder, sync_folder};
 use log::{Log, Tail};
 use parking_lot::{Condvar, Mutex};
-pub use savepoint::{SAVEPOINT_KEYS, folder_of_job, has_checkpoints, take_savepoint};
+pub use savepoint::{SAVEPOINT, SAVEPOINT_KEYS, folder_of_job, has_checkpoints, take_savepoint};
 
 use crate::checkpoint::{Checkpoint, CheckpointStore, Claim, Section, StoreClient, StoredFile, random_id};
 use crate::disk::attempt_of;
@@ -105,7 +105,11 @@ impl DurableStore {
         let savepoint = first_of(SAVEPOINT_KEYS).map(str::to_owned);
         let Some(location) = first_of(LOCATION_KEYS) else {
             if savepoint.is_some() {
-                bail!(Invalid, "'{}' needs a new location for the job's own checkpoints: set '{LOCATION}'", SAVEPOINT_KEYS[0]);
+                bail!(
+                    Invalid,
+                    "'{}' needs a new location for the job's own checkpoints: set '{LOCATION}'",
+                    SAVEPOINT_KEYS[0]
+                );
             }
             return Ok(None);
         };
@@ -202,7 +206,10 @@ impl CheckpointStore for DurableStore {
 
     fn peek(&self) -> Result<Option<Checkpoint>> {
         let own = savepoint::open_existing(&self.location)?;
-        let pending = self.savepoint.as_ref().map_or(Ok(None), |savepoint| savepoint::pending(savepoint, own.as_ref()))?;
+        let pending = self
+            .savepoint
+            .as_ref()
+            .map_or(Ok(None), |savepoint| savepoint::pending(savepoint, own.as_ref()))?;
         let tail = pending.or(own).map(|log| self.tail_of(&log)).transpose()?;
         Ok(tail.and_then(|tail| tail.checkpoint).map(|(_, checkpoint)| checkpoint))
     }

@@ -9,11 +9,16 @@
 
 use floodmark_base::{Result, bail};
 
+use super::format;
 use super::location::{Location, local_folder};
 use super::log::{self, Log};
+use crate::checkpoint::Section;
 
 /// Flink's key for the savepoint to start from, and its older spelling.
 pub const SAVEPOINT_KEYS: [&str; 2] = ["execution.state-recovery.path", "execution.savepoint.path"];
+
+/// The name of an empty section which says that the job that wrote the checkpoint may have gone on elsewhere.
+pub const SAVEPOINT: &str = "savepoint";
 
 /// The object that says which savepoint a location has started from.
 const ORIGIN: &str = "started-from";
@@ -56,7 +61,13 @@ fn copy_newest(from: &Log, to: &Log) -> Result<Option<u64>> {
     'attempts: for _ in 0..COPY_ATTEMPTS {
         let Some(tail) = from.tail(false)? else { continue };
         let Some((number, checkpoint)) = tail.checkpoint else { return Ok(None) };
-        let Some(entry) = from.0.read(&log::name(number))? else { continue };
+        let Some(Ok((head, mut sections))) =
+            from.0.read(&log::name(number))?.map(|bytes| format::decode(&bytes))
+        else {
+            continue;
+        };
+        sections.retain(|section| section.name != SAVEPOINT);
+        sections.push(Section { name: SAVEPOINT.to_owned(), bytes: Vec::new() });
         for file in &checkpoint.files {
             if !copied.contains(&file.name) {
                 let Some(bytes) = from.0.read(&file.name)? else { continue 'attempts };
@@ -66,12 +77,16 @@ fn copy_newest(from: &Log, to: &Log) -> Result<Option<u64>> {
         }
         checkpoint.files.iter().for_each(|file| _ = copied.remove(&file.name));
         copied.iter().try_for_each(|name| to.0.remove(name))?;
-        if to.append(number, &entry.into())?.is_none() {
+        if to.append(number, &format::encode(head, &sections))?.is_none() {
             bail!(Checkpoint, "another run is writing checkpoints to {}", to.0);
         }
         return Ok(Some(checkpoint.id));
     }
-    bail!(Checkpoint, "the job at {} removes its checkpoints faster than they can be copied; let it retain more", from.0)
+    bail!(
+        Checkpoint,
+        "the job at {} removes its checkpoints faster than they can be copied; let it retain more",
+        from.0
+    )
 }
 
 /// The savepoint, unless a job at `own` has started from it already.

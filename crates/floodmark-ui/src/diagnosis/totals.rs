@@ -190,9 +190,9 @@ impl Totals {
                 table.partitions += activity.partitions.len() as u64 + activity.unlisted_partitions.count;
                 table.is_bounded = node.is_bounded;
             }
-            NodeRole::Operator if node.is_auxiliary => {
-                self.failing_rows += activity.failing.as_ref().map_or(0, |failing| failing.rows);
-            }
+            NodeRole::Operator if let Some(failing) = &activity.failing => self.failing_rows += failing.rows,
+            NodeRole::Operator
+                if node.is_auxiliary && activity.state_bytes + activity.state_disk_bytes == 0 => {}
             NodeRole::Operator => {
                 let mut verdicts = Verdicts::default();
                 verdicts.add(records_into(report, node), 0, activity.held_rows, activity.counts);

@@ -6,8 +6,8 @@ use super::Purpose;
 use crate::data::{NO_TIMESTAMP, required_timestamp};
 use crate::keyed::{Timers, Times};
 use crate::state::{
-    AggregatingState, AggregatingStateDescriptor, ReducingState, ReducingStateDescriptor, Cells, ListState, ListStateDescriptor, MapState, MapStateDescriptor, Now, ValueState,
-    ValueStateDescriptor,
+    AggregatingState, AggregatingStateDescriptor, Cells, ListState, ListStateDescriptor, MapState,
+    MapStateDescriptor, Now, ReducingState, ReducingStateDescriptor, ValueState, ValueStateDescriptor,
 };
 use crate::time::TimeDomain;
 use crate::window::AggregateFunction;
@@ -99,7 +99,10 @@ impl<'a, K> KeyedContext<'a, K> {
 
     /// The key's reduced value. It fails as [`state`](Self::state) does.
     #[doc(alias = "get_reducing_state")]
-    pub fn reducing_state<T: Data>(&mut self, descriptor: &ReducingStateDescriptor<T>) -> Result<ReducingState<'_, T>> {
+    pub fn reducing_state<T: Data>(
+        &mut self,
+        descriptor: &ReducingStateDescriptor<T>,
+    ) -> Result<ReducingState<'_, T>> {
         descriptor.open(self.now(), self.cells)
     }
 

@@ -60,7 +60,8 @@ pub(super) struct Lease {
 }
 
 impl Lease {
-    const FOR_EVER: Self = Self { now: EpochMillis::MIN, expires_at: EpochMillis::MAX, renews_on_read: false };
+    const FOR_EVER: Self =
+        Self { now: EpochMillis::MIN, expires_at: EpochMillis::MAX, renews_on_read: false };
 
     pub(super) fn grant<T>(self, value: T) -> Expiring<T> {
         Expiring(value, self.expires_at.into())

@@ -98,7 +98,10 @@ impl<T, F: AggregateFunction<T>> AggregatingStateDescriptor<T, F> {
 
 impl<T, F> fmt::Debug for AggregatingStateDescriptor<T, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AggregatingStateDescriptor").field("name", &self.name).field("ttl", &self.ttl).finish_non_exhaustive()
+        f.debug_struct("AggregatingStateDescriptor")
+            .field("name", &self.name)
+            .field("ttl", &self.ttl)
+            .finish_non_exhaustive()
     }
 }
 

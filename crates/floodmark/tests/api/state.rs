@@ -234,7 +234,9 @@ fn lists_and_maps_on_disk_act_as_those_in_memory() {
 #[test]
 fn a_read_renews_only_what_it_reads_and_only_if_asked() {
     let plain = StateTtlConfig::event_time(ms(10));
-    for (ttl, kept) in [(plain, (false, vec![], 0)), (plain.update_ttl_on_read_and_write(), (true, vec![1], 2))] {
+    for (ttl, kept) in
+        [(plain, (false, vec![], 0)), (plain.update_ttl_on_read_and_write(), (true, vec![1], 2))]
+    {
         let mut test = TestHarness::new(|times: DataStream<i64>| {
             times.key_by(|_| ()).process_fn(move |time, ctx, out| {
                 let value = ValueStateDescriptor::new("value").with_ttl(ttl);
@@ -252,7 +254,11 @@ fn a_read_renews_only_what_it_reads_and_only_if_asked() {
                     keys.push(*key);
                     true
                 });
-                out.collect((ctx.state(&value)?.value().is_some(), keys, ctx.list_state(&list)?.iter().count()));
+                out.collect((
+                    ctx.state(&value)?.value().is_some(),
+                    keys,
+                    ctx.list_state(&list)?.iter().count(),
+                ));
                 Ok(())
             })
         })
@@ -295,7 +301,8 @@ fn reducing_and_aggregating_state_fold_in_order_until_they_expire() {
     const TTL: StateTtlConfig = StateTtlConfig::event_time(ms(3));
     const NUMBER: ReducingStateDescriptor<i64> =
         ReducingStateDescriptor::new("number", |number, digit| 10 * number + digit).with_ttl(TTL);
-    const DIGITS: AggregatingStateDescriptor<i64, Digits> = AggregatingStateDescriptor::new("digits", Digits).with_ttl(TTL);
+    const DIGITS: AggregatingStateDescriptor<i64, Digits> =
+        AggregatingStateDescriptor::new("digits", Digits).with_ttl(TTL);
     let mut test = TestHarness::new(|digits: DataStream<i64>| {
         digits.key_by(|_| ()).process_fn(|digit, ctx, out| {
             out.collect((ctx.reducing_state(&NUMBER)?.get().copied(), ctx.aggregating_state(&DIGITS)?.get()));
@@ -311,5 +318,22 @@ fn reducing_and_aggregating_state_fold_in_order_until_they_expire() {
         test.snapshot_and_restore().unwrap();
     }
     let seen = |number, digits: &str| (Some(number), Some(digits.to_owned()));
-    assert_eq!(test.take_output(), [(None, None), seen(1, "[1]"), seen(12, "[1, 2]"), (None, None), seen(8, "[8]")]);
+    assert_eq!(
+        test.take_output(),
+        [(None, None), seen(1, "[1]"), seen(12, "[1, 2]"), (None, None), seen(8, "[8]")]
+    );
+}
+
+#[test]
+fn text_in_state_counts_by_its_length() {
+    const TEXT: ValueStateDescriptor<String> = ValueStateDescriptor::new("text");
+    let mut test = TestHarness::new(|keys: DataStream<i64>| {
+        keys.key_by(|key| *key).process_fn(|_, ctx, _: &mut Collector<()>| {
+            ctx.state(&TEXT)?.update("x".repeat(10_000));
+            Ok(())
+        })
+    })
+    .unwrap();
+    (0..500).for_each(|key| test.process_element(key, at(0)).unwrap());
+    assert!((5_000_000..6_000_000).contains(&test.state_bytes()), "{}", test.state_bytes());
 }

@@ -96,3 +96,19 @@ fn a_full_disk_is_named_and_leaves_the_last_checkpoint_good() {
     assert_contains(&project.run(RESUME).exits(0).stderr, &["going on from checkpoint"]);
     assert_is_complete(&project, "with room again");
 }
+
+#[test]
+fn a_location_that_has_lost_a_file_or_its_log_is_refused() {
+    let project = stopped();
+    let folder = project.path().join("state");
+    for (extension, problem) in
+        [("state", "is damaged (it is missing)"), ("checkpoint", "but no *.checkpoint")]
+    {
+        let lost =
+            files_in(&folder).into_iter().filter(|file| file.extension().is_some_and(|own| own == extension));
+        lost.for_each(|file| std::fs::remove_file(file).unwrap());
+        let stderr = project.run(RESUME).exits(1).stderr;
+        assert_contains(&stderr, &[problem, "from a backup"]);
+        assert!(!stderr.contains(" is missing."), "{stderr}");
+    }
+}

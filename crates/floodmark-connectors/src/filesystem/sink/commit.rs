@@ -48,8 +48,13 @@ impl Prepared {
         reveal(files.iter().filter(|file| file.is_closed), success_file)
     }
 
-    /// Commits what the checkpoint holds of each file that is still hidden.
-    pub(super) fn recover(self, context: &Context, success_file: Option<&str>) -> Result<()> {
+    /// Commits what the checkpoint holds of each file that is still hidden. This run writes to `folder`.
+    pub(super) fn recover(
+        self,
+        context: &Context,
+        folder: Option<&Path>,
+        success_file: Option<&str>,
+    ) -> Result<()> {
         let Self::V1(files) = self;
         let mut present = Vec::new();
         for file in &files {
@@ -63,22 +68,24 @@ impl Prepared {
                     file.size_bytes
                 ),
                 Ok(_) if file.is_closed => {}
+                Ok(_)
+                    if context.is_from_savepoint
+                        && !folder.is_some_and(|folder| is_within(&hidden, folder)) =>
+                {
+                    context.monitor.notice(&format!(
+                        "{} is left to the job that the savepoint was taken of; if that has crashed, run it once more \
+                         to commit the file",
+                        hidden.display()
+                    ));
+                    continue;
+                }
                 Ok(_) => cut_back(file)
                     .map_err(|cause| io_error(format_args!("cannot recover {}", hidden.display()), cause))?,
                 Err(cause) if cause.kind() != ErrorKind::NotFound => {
                     return Err(io_error(format_args!("cannot recover {}", hidden.display()), cause));
                 }
                 Err(_) if file.path.exists() => {
-                    if fs::metadata(&file.path)
-                        .is_ok_and(|found| !file.is_closed && found.len() > file.size_bytes)
-                    {
-                        context.monitor.notice(&format!(
-                            "{} was committed after the checkpoint that this run goes on from. It stays, so its \
-                             rows after byte {} will repeat",
-                            file.path.display(),
-                            file.size_bytes
-                        ));
-                    }
+                    file.compare_with_committed().inspect(|difference| context.monitor.notice(difference));
                 }
                 Err(_) => {
                     let path = file.path.display();
@@ -92,6 +99,38 @@ impl Prepared {
         }
         reveal(present.into_iter(), success_file)
     }
+}
+
+impl PreparedFile {
+    /// What the user should know of a file that another run has committed.
+    fn compare_with_committed(&self) -> Option<String> {
+        let (path, size_bytes) = (self.path.display(), self.size_bytes);
+        let found_bytes = fs::metadata(&self.path).ok()?.len();
+        if found_bytes < size_bytes && !beside(&self.path, &self.path).exists() {
+            return Some(format!(
+                "{path} has {found_bytes} bytes, but had {size_bytes} at the checkpoint. A run from an older one has cut \
+                 it short, and this run does not write the missing rows again"
+            ));
+        }
+        (found_bytes > size_bytes && !self.is_closed).then(|| {
+            format!(
+                "{path} was committed after the checkpoint that this run goes on from. It stays, so its rows after \
+                 byte {size_bytes} will repeat"
+            )
+        })
+    }
+}
+
+fn is_within(file: &Path, folder: &Path) -> bool {
+    file.canonicalize()
+        .ok()
+        .zip(folder.canonicalize().ok())
+        .is_some_and(|(file, folder)| file.starts_with(folder))
+}
+
+/// The next name to try for `path`, if `taken` is.
+fn beside(taken: &Path, path: &Path) -> PathBuf {
+    taken.with_extension(format!("again.{}", path.extension().unwrap_or_default().display()))
 }
 
 fn reveal<'a>(files: impl Iterator<Item = &'a PreparedFile>, success_file: Option<&str>) -> Result<()> {
@@ -124,7 +163,7 @@ fn rename_keeping_others(from: &Path, path: &Path) -> io::Result<()> {
         if have_same_bytes(from, &target)? {
             return fs::remove_file(from);
         }
-        target.set_extension(format!("again.{}", path.extension().unwrap_or_default().display()));
+        target = beside(&target, path);
     }
     fs::rename(from, target)
 }

@@ -138,7 +138,11 @@ impl<F: FileFormat> Sink for FileSink<F> {
     fn recover(&self, context: &Context, run: &Run, restored: &[Committable]) -> Result<()> {
         self.create_folder()?;
         for committable in restored {
-            Prepared::decode(committable)?.recover(context, self.success_file.as_deref())?;
+            Prepared::decode(committable)?.recover(
+                context,
+                Some(&self.folder),
+                self.success_file.as_deref(),
+            )?;
         }
         if run.attempt > 1 {
             rollback::repeated_output(&self.folder, run)?.inspect(|notice| context.monitor.notice(notice));
@@ -177,7 +181,7 @@ impl UnclaimedOutputRecovery for UnclaimedFiles {
     }
 
     fn recover(&self, context: &Context, committable: &[u8]) -> Result<()> {
-        Prepared::decode(committable)?.recover(context, None)
+        Prepared::decode(committable)?.recover(context, None, None)
     }
 }
 

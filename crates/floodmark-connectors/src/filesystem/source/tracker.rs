@@ -261,8 +261,7 @@ impl FileTracker {
         let (Some(known), Ok(identity)) = (self.known.get_mut(&index), file.identity()) else { return false };
         let Ok(news) = FileCursor::of(identity).write() else { return false };
         if known.name != name || known.identity != Some(identity) || known.missing_since.is_some() {
-            let has_more =
-                self.is_watched && known.identity.is_some_and(|before| before.content != identity.content);
+            let has_more = known.identity.is_some_and(|before| before.content != identity.content);
             self.changes.push(Change::Amended(Amendment { index, name: name.clone(), news, has_more }));
         }
         *known = Known {
