@@ -61,6 +61,12 @@ pub(crate) enum Command {
     Run(RunArgs),
     /// List every problem in a script, or show its plan; reads no data
     Check(CheckArgs),
+    /// Show the offsets, watermarks and sizes of state in a job's newest checkpoint
+    State {
+        /// A checkpoint location or a savepoint
+        #[arg(value_name = "LOCATION", value_hint = ValueHint::DirPath)]
+        location: String,
+    },
     /// Copy a job's newest checkpoint to a place of its own; the job may be running
     Savepoint {
         /// The job's checkpoint location

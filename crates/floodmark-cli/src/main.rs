@@ -10,6 +10,7 @@ mod run;
 mod savepoint;
 mod script;
 mod signals;
+mod state;
 
 use std::process::ExitCode;
 
@@ -64,6 +65,7 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Run(args) => run::run(&args),
         Command::Check(args) => check::check(&args),
         Command::Advise(args) => advise::advise(&args),
+        Command::State { location } => Ok(state::state(&location)?),
         Command::Savepoint { location, target } => Ok(savepoint::savepoint(&location, &target)?),
         Command::Init { path, with } => Ok(console::print(floodmark_sql::init(&path, &with)?)?),
         Command::Completions { shell } => {

@@ -38,6 +38,7 @@ fn the_commands_and_their_flags() {
         ),
         ("check", "--set --checkpoints"),
         ("savepoint", ""),
+        ("state", ""),
         ("advise", "--set --keep --output --html --for"),
         ("init", "--with"),
         ("completions", ""),

@@ -9,6 +9,7 @@ mod backpressure;
 mod chain;
 #[cfg(feature = "cluster")]
 mod cluster;
+mod contents;
 mod coordinator;
 mod decode_pool;
 mod discovery;
@@ -37,6 +38,7 @@ mod worker;
 
 #[cfg(feature = "cluster")]
 pub use cluster::Cluster;
+pub use contents::{CheckpointContents, StoredPosition, StoredState};
 pub(crate) use coordinator::needs_regular_commits;
 pub(crate) use fit::preview;
 pub use fit::{Fate, Fit, StateFit};

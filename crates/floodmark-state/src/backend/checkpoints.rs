@@ -4,6 +4,7 @@
 //! worker for about as long. So they are [saved ahead](StateBackend::save_ahead), a slice between each two batches and
 //! faster than rows change them again, and the barrier starts only when little is left.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use floodmark_base::{Result, bail};
@@ -41,6 +42,15 @@ impl Manifest {
         };
         codec::read(&mut bytes)
     }
+}
+
+/// The bytes and entries of the state in these sections, with what has been replaced or deleted but not merged away yet.
+pub fn stored_size(sections: &[&[u8]]) -> Result<(u64, u64)> {
+    let manifests = sections.iter().map(|section| Manifest::read(section)).collect::<Result<Vec<_>>>()?;
+    let runs = manifests.iter().flat_map(|own| own.keys.iter().chain(&own.timers).chain(&own.pages));
+    // Workers may share a file.
+    let files: HashMap<_, _> = runs.flat_map(StoredRun::file_sizes).collect();
+    Ok(files.values().fold((0, 0), |sum, file| (sum.0 + file.0, sum.1 + file.1)))
 }
 
 pub struct StateSnapshot {

@@ -23,8 +23,8 @@ mod waking;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use checkpoints::StateSnapshot;
 use checkpoints::{SavingAhead, Warming};
+pub use checkpoints::{StateSnapshot, stored_size};
 pub use fetching::LargeValue;
 use floodmark_base::Result;
 use floodmark_time::EpochMillis;

@@ -128,6 +128,13 @@ impl Run {
 }
 
 impl StoredRun {
+    /// Each file's name, with its bytes and entries.
+    pub(crate) fn file_sizes(&self) -> impl Iterator<Item = (&str, (u64, u64))> {
+        self.slices
+            .iter()
+            .map(|StoredSlice { info, .. }| (info.name.as_str(), (info.size_bytes, info.entries)))
+    }
+
     /// The part of it that has keys in `owned`, if any has.
     pub(super) fn restore(self, space: Space, owned: HashRange, storage: &Arc<Storage>) -> Option<Run> {
         let restore = |StoredSlice { info, embedded, hashes, expired_through }| {
