@@ -137,8 +137,17 @@ def checkpoints(machine: Machine) -> None:
 
         with_updates = job.read_text().replace("FROM later)", "FROM later UNION ALL SELECT * FROM updates)")
         job.write_text(UPDATES.format(keys=keys) + with_updates)
-        updating: list[str | Path] = ["timeout", str(UPDATE_SECONDS), machine.binary, "run", job, f"--summary={summary}"]
-        subprocess.run([*updating, *flags], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=False)
+        updating: list[str | Path] = [
+            "timeout",
+            str(UPDATE_SECONDS),
+            machine.binary,
+            "run",
+            job,
+            f"--summary={summary}",
+        ]
+        subprocess.run(
+            [*updating, *flags], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=False
+        )
         steady = json.loads(summary.read_text())["checkpoints"]
     size, written = restarted[-1]["size_bytes"], sum(checkpoint["written_bytes"] for checkpoint in restarted)
     print_header(
