@@ -71,10 +71,10 @@ fn a_checkpoint_that_cannot_be_written_leaves_the_last_one_good() {
         format!("trap '' XFSZ; ulimit -f 4; exec \"$0\" {RESUME} --set floodmark.stop-after-records=1000");
     let mut shell = Command::new("sh");
     shell.current_dir(project.path()).args(["-c", &limited, env!("CARGO_BIN_EXE_floodmark")]);
-    assert_contains(
-        &Running::start(&mut shell).finish().exits(1).stderr,
-        &["cannot keep state in", "File too large"],
-    );
+    // That may be a local state file, or the rows that wait for their turn.
+    let stderr = Running::start(&mut shell).finish().exits(1).stderr;
+    assert!(stderr.contains("cannot keep state in") || stderr.contains("checkpoint 2 failed"), "{stderr}");
+    assert_contains(&stderr, &["File too large"]);
 
     assert_contains(&project.run(RESUME).exits(0).stderr, &["from checkpoint 1"]);
     assert_eq!(committed(&project), [": 9000"]);
