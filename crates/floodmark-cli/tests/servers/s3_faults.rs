@@ -8,14 +8,18 @@ use crate::proxy::{self, Fault};
 use crate::s3::{SECRET, port, project, start_at};
 use crate::support::{Project, assert_contains, eventually};
 
-/// Runs the job through the proxy until `writes` have been tried, and then makes sure that it can be resumed.
+fn writes_entry(request: &str) -> bool {
+    request.starts_with("PUT") && request.contains(".checkpoint")
+}
+
+/// Runs the job through the proxy until so many `writes` of the log have been tried, and then makes sure that it can be resumed.
 /// Returns what the first run said.
 fn survives(writes: usize, mut choose: impl FnMut(&str) -> Option<Fault> + Send + 'static) -> String {
     let (project, location) = project();
     let seen = Arc::new(AtomicUsize::new(0));
     let counter = Arc::clone(&seen);
     let proxy = proxy::start(port(), move |request| {
-        counter.fetch_add(usize::from(request.starts_with("PUT")), SeqCst);
+        counter.fetch_add(usize::from(writes_entry(request)), SeqCst);
         choose(request)
     });
     let mut first = start_at(proxy, &project, &location, SECRET);
@@ -37,10 +41,9 @@ fn assert_resumes(project: Project, location: &str, port: u16) {
 fn every_write_may_go_wrong_once_in_any_way() {
     use Fault::*;
     for fault in [ReplaceAnswer(500), ReplaceAnswer(409), Refuse(409), Refuse(503), Reset, LoseAnswer] {
-        let mut last = String::new();
+        let mut seen = std::collections::HashSet::new();
         let said = survives(9, move |request| {
-            let is_first_try =
-                request.starts_with("PUT") && std::mem::replace(&mut last, request.into()) != request;
+            let is_first_try = request.starts_with("PUT") && seen.insert(request.to_owned());
             is_first_try.then_some(fault)
         });
         assert!(!said.contains("another run"), "{fault:?}: {said}");
@@ -51,7 +54,7 @@ fn every_write_may_go_wrong_once_in_any_way() {
 fn seeded_faults_in_all_requests_are_ridden_out() {
     use Fault::*;
     let mut random = fastrand::Rng::with_seed(14);
-    survives(40, move |_| {
+    survives(20, move |_| {
         let faults = [ReplaceAnswer(500), Refuse(429), Refuse(503), Reset, LoseAnswer, CutAnswer];
         faults.get(random.usize(..4 * faults.len())).copied()
     });
@@ -87,7 +90,7 @@ fn a_run_that_is_taken_over_while_its_write_is_in_doubt_stops() {
         let ((hold, is_held), (release, is_released)) = (mpsc::channel(), mpsc::channel());
         let mut writes = 0;
         let proxy = proxy::start(port(), move |request| {
-            let is_write = request.starts_with("PUT");
+            let is_write = writes_entry(request);
             if writes == 4 {
                 // The request after the faulty one waits for the rival.
                 writes += 1;

@@ -98,7 +98,7 @@ impl Location {
         };
         let fault_in = |unsettled: &Unsettled| {
             let is_conflict = matches!(unsettled, Unsettled::Conflict(_)) && self.folder.is_none();
-            is_conflict.then(|| Fault { reason: "the server reports a conflict".into(), was_connected: true })
+            is_conflict.then(conflict)
         };
         let outcome = self.retrier.run(attempt, fault_in);
         outcome.map_err(|(Unsettled::Conflict(error) | Unsettled::Failure(error))| error)
@@ -107,7 +107,12 @@ impl Location {
     /// Writes an object durably, under a name that no other writer uses.
     pub(super) fn write(&self, object: &str, content: &PutPayload) -> Result<()> {
         let path = self.path(object);
-        let written = self.request(async || self.objects.put(&path, content.clone()).await);
+        let attempt = || self.executor.block_on(self.objects.put(&path, content.clone()));
+        // S3 answers 409 while an earlier attempt is still under way.
+        let written = self.retrier.run(attempt, |cause| match cause {
+            object_store::Error::AlreadyExists { .. } if self.folder.is_none() => Some(conflict()),
+            _ => super::s3::fault_in(cause),
+        });
         written.map(drop).map_err(|cause| self.failure("write", object, cause))
     }
 
@@ -180,6 +185,10 @@ impl Location {
         let reason = io_cause(&cause).map_or_else(|| cause.to_string(), ToString::to_string);
         error!(Io, "cannot {action} {}: {reason}", self.describe(object)).caused_by(cause)
     }
+}
+
+fn conflict() -> Fault {
+    Fault { reason: "the server reports a conflict".into(), was_connected: true }
 }
 
 fn is_same(mut stored: &[u8], content: &PutPayload) -> bool {
