@@ -1,6 +1,7 @@
 //! Batches of rows, whose type only the front ends know.
 
 use std::any::{Any, type_name};
+use std::ops::Range;
 
 use crate::{Error, Result, error};
 
@@ -11,6 +12,9 @@ pub trait Batch: Any + Clone + Send {
 
     /// Roughly the memory that the rows take, for backpressure. It should not look at each row.
     fn size_bytes(&self) -> usize;
+
+    /// Some of the rows.
+    fn rows_in(&self, rows: Range<usize>) -> Self;
 }
 
 impl<T: Clone + Send + 'static> Batch for Vec<T> {
@@ -21,12 +25,17 @@ impl<T: Clone + Send + 'static> Batch for Vec<T> {
     fn size_bytes(&self) -> usize {
         size_of_val(self.as_slice())
     }
+
+    fn rows_in(&self, rows: Range<usize>) -> Self {
+        self[rows].to_vec()
+    }
 }
 
 trait Erased: Any + Send {
     fn erased_rows(&self) -> usize;
     fn erased_size(&self) -> usize;
     fn erased_clone(&self) -> AnyBatch;
+    fn erased_rows_in(&self, rows: Range<usize>) -> AnyBatch;
 }
 
 impl<B: Batch> Erased for B {
@@ -40,6 +49,10 @@ impl<B: Batch> Erased for B {
 
     fn erased_clone(&self) -> AnyBatch {
         AnyBatch::new(self.clone())
+    }
+
+    fn erased_rows_in(&self, rows: Range<usize>) -> AnyBatch {
+        AnyBatch::new(self.rows_in(rows))
     }
 }
 
@@ -60,6 +73,12 @@ impl AnyBatch {
     /// Roughly the memory that the rows take.
     pub fn size_bytes(&self) -> usize {
         self.0.erased_size()
+    }
+
+    /// Some of the rows.
+    #[must_use]
+    pub fn rows_in(&self, rows: Range<usize>) -> Self {
+        self.0.erased_rows_in(rows)
     }
 
     /// The batch as what it is. It fails only if a graph is wired wrongly.

@@ -138,6 +138,9 @@ pub(crate) struct RunArgs {
     /// Keep checkpoints in a folder or at s3://BUCKET/PREFIX; a rerun resumes from them
     #[arg(long, value_name = "DIR|URL", value_hint = ValueHint::DirPath)]
     pub(crate) checkpoints: Option<String>,
+    /// First compute the state that the edited script lacks, from the sources' past
+    #[arg(long, value_name = "PAST", num_args = 0..=1, require_equals = true, default_missing_value = "whole", conflicts_with = "cluster")]
+    pub(crate) rebuild: Option<RebuildFrom>,
     /// On SIGINT or SIGTERM, fire all open windows and end the job for good
     #[arg(long)]
     pub(crate) drain: bool,
@@ -165,6 +168,12 @@ pub(crate) struct AdviseArgs {
     /// Stop reading after this long, as in 30s [default: at the present end of each partition]
     #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
     pub(crate) duration: Option<Duration>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum RebuildFrom {
+    Whole,
+    Partial,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]

@@ -13,12 +13,16 @@ use crate::{Failure, console};
 pub(crate) fn check(args: &CheckArgs) -> Result<(), Failure> {
     let mut script = ScriptFile::read(&args.script)?;
     args.checkpoints.iter().for_each(|location| script.set(LOCATION, location));
-    let compiled = script.compile(&mut Printer::default())?;
+    let (session, compiled) = script.compile(&mut Printer::default())?;
     let (mut notes, mut plans, mut verdict) = (compiled.notes.cleared(), Vec::new(), Ok(()));
     for step in compiled.steps {
         match step {
             CompiledStep::Text(text) => plans.push(text),
             CompiledStep::Job(compiled) => {
+                let compiled = match args.checkpoints {
+                    Some(_) => session.resume(*compiled, &mut Printer::default())?,
+                    None => *compiled,
+                };
                 let job = Job::new(compiled.graph, compiled.settings)?;
                 let waiting = who_waits(&job.monitor().report());
                 plans.push(compiled.job.explain());
@@ -50,7 +54,7 @@ fn describe(mut fit: Fit) -> String {
             Fate::Kept => "kept",
             Fate::New => "new",
             Fate::Dropped => "dropped",
-            Fate::Changed => "changed",
+            Fate::NeedsRebuild => "rebuild",
         };
         format!("  {fate:<8} {state}\n")
     });

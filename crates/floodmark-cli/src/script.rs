@@ -82,10 +82,11 @@ impl ScriptFile {
     }
 
     /// Builds the jobs, and tells the notes about the script.
-    pub(crate) fn compile(&self, host: &mut dyn Host) -> Result<Compiled, Failure> {
-        let compiled = self.session().compile(&self.text, host).map_err(|problems| self.failure(problems))?;
+    pub(crate) fn compile(&self, host: &mut dyn Host) -> Result<(Session, Compiled), Failure> {
+        let mut session = self.session();
+        let compiled = session.compile(&self.text, host).map_err(|problems| self.failure(problems))?;
         self.tell(compiled.notes.clone());
-        Ok(compiled)
+        Ok((session, compiled))
     }
 
     pub(crate) fn failure(&self, problems: Diagnostics) -> Failure {

@@ -11,7 +11,7 @@ use signal_hook::{flag, iterator, low_level};
 /// `timeout` and wrappers such as `sudo` can deliver one request to stop twice, an instant apart.
 const ECHO: Duration = Duration::from_millis(500);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Signals {
     interrupted: Arc<AtomicBool>,
     drain: Arc<AtomicBool>,

@@ -60,6 +60,10 @@ impl Batch for Rows {
         let columns = self.columns().iter().chain(&self.records).chain(&self.positions);
         columns.map(|column| column.get_buffer_memory_size()).sum()
     }
+
+    fn rows_in(&self, rows: std::ops::Range<usize>) -> Self {
+        self.slice(rows.start, rows.len())
+    }
 }
 
 impl Rows {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType as ArrowType, Field as ArrowField, FieldRef, Fields, TimeUnit};
+use serde::{Deserialize, Serialize};
 
 /// The length of STRING and BYTES.
 pub const MAX_LENGTH: u32 = i32::MAX as u32;
@@ -12,14 +13,16 @@ pub const MAX_LENGTH: u32 = i32::MAX as u32;
 pub const MAX_PRECISION: u8 = 38;
 
 /// A type and whether it admits NULL.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct DataType {
     pub kind: TypeKind,
     pub nullable: bool,
 }
 
 /// A Flink type. Each comment names the Arrow type that holds it.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+///
+/// Checkpoints hold these, so variants are only ever added at the end.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum TypeKind {
     /// The type of a bare NULL: `Null`.
     Null,
@@ -70,7 +73,7 @@ pub enum TypeKind {
 }
 
 /// A named part of a ROW.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,
     pub data_type: DataType,

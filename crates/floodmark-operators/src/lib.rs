@@ -18,6 +18,7 @@ pub mod accumulators;
 pub mod calc;
 pub mod changelog;
 pub mod common;
+pub mod corrections;
 mod environment;
 pub mod group;
 pub mod joins;

@@ -10,13 +10,14 @@ use crate::plan::{Boundedness, Table};
 use crate::problems::{Problems, all, invalid};
 use crate::rel::{Op, Rel};
 use crate::settings::DML_SYNC;
-use crate::{Diagnostic, Job, Output, Settings, Span};
+use crate::{Diagnostic, Job, Output, QueryText, Settings, Span};
 
 /// A bound query and where its rows go.
 pub(crate) struct BoundQuery {
     pub(crate) rel: Arc<Rel>,
     pub(crate) sink: Option<Arc<Table>>,
     pub(crate) span: Span,
+    pub(crate) text: QueryText,
 }
 
 impl BoundQuery {
@@ -170,12 +171,13 @@ impl Draft {
         notes.extend(lowering.into_notes());
         notes.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));
         notes.dedup();
-        let output = |(query, plan): (BoundQuery, _)| Output { plan, sink: query.sink, span: query.span };
+        let output = |(query, plan): (BoundQuery, _)| Output { plan, sink: query.sink, span: query.span, text: query.text };
         Ok(Job {
             outputs: queries.into_iter().zip(optimize(&plans)).map(output).collect(),
             settings,
             session,
             notes,
+            declarations: Arc::default(),
         })
     }
 }

@@ -10,10 +10,11 @@
 //! | `syntax` | a syntax tree | the grammar |
 //! | `bind` | a `Rel` | names and types; subqueries become joins |
 //! | `lower` | a [`plan::Plan`] | time attributes, changelogs and the operator for each part |
-//! | `optimize` | a [`Job`]'s plans | shared subplans and unused columns |
+//! | `optimize` | a [`Job`]'s plans | shared subplans, unused columns, and the layouts of stored state |
 
 mod bind;
 pub mod catalog;
+mod definition;
 mod diagnostics;
 mod environment;
 mod exprs;
@@ -33,9 +34,11 @@ mod settings;
 mod syntax;
 mod tuning;
 
+pub use definition::{Declaration, Definition, QueryText};
 use diagnostics::SourceText;
 pub use diagnostics::{Diagnostic, Diagnostics, Severity, Span};
 pub use environment::{AggregateSignature, Environment};
+pub use optimize::{Layout, LayoutColumn};
 pub use script::{Job, Output, Script, Step};
 pub use session::Session;
 pub use settings::{IDLE_TIMEOUT, LOCAL_TIME_ZONE, STATE_TTL, Setting, Settings};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use floodmark_expr::SessionContext;
 
 use crate::plan::{Node, Plan, Table};
-use crate::{Diagnostic, Settings, Span};
+use crate::{Declaration, Diagnostic, QueryText, Settings, Span};
 
 /// Everything that a script asks for.
 #[derive(Debug, Clone, Default)]
@@ -41,6 +41,8 @@ pub struct Job {
     pub session: SessionContext,
     /// Where its state grows without bound, and where its results can depend on timing.
     pub notes: Vec<Diagnostic>,
+    /// Those of its session, up to the end of its script.
+    pub declarations: Arc<[Declaration]>,
 }
 
 impl Job {
@@ -69,10 +71,16 @@ pub struct Output {
     pub sink: Option<Arc<Table>>,
     /// The statement.
     pub span: Span,
+    pub text: QueryText,
 }
 
 impl Output {
-    fn sources(&self) -> impl Iterator<Item = &Table> {
+    /// That of its sink, or `SELECT`.
+    pub fn table_name(&self) -> &str {
+        self.sink.as_ref().map_or("SELECT", |table| &table.name)
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &Table> {
         Plan::inputs_first([&self.plan]).into_iter().filter_map(|plan| match &plan.node {
             Node::Scan { table, .. } => Some(&**table),
             _ => None,

@@ -20,7 +20,7 @@ use crate::scheduler::Scheduler;
 use crate::settings::{CDC_DUPLICATES, DML_SYNC, DYNAMIC_OPTIONS, LOCAL_TIME_ZONE};
 use crate::syntax::Parser;
 use crate::syntax::ast::{CreateTable, Listing, Name, Options, Path, Run, Statement};
-use crate::{Diagnostic, Diagnostics, Environment, Script, Settings, Severity, SourceText, listings};
+use crate::{Declaration, Diagnostic, Diagnostics, Environment, QueryText, Script, Settings, Severity, SourceText, Span, Step, listings};
 
 /// Plans statements, each of which sees what those before it have declared and set.
 #[derive(Clone)]
@@ -33,6 +33,7 @@ pub struct Session {
     context: SessionContext,
     limits: Limits,
     tables: Vec<Arc<Table>>,
+    declarations: Vec<Declaration>,
     /// The length of all text so far. Each text gets places of its own, so a span is never taken for one in another.
     text_bytes: usize,
 }
@@ -58,6 +59,7 @@ impl Session {
             context: environment.session.clone(),
             limits: Limits::default(),
             tables: Vec::new(),
+            declarations: Vec::new(),
             text_bytes: 0,
             environment,
         }
@@ -108,7 +110,10 @@ impl Session {
                 parsed.remarks.into_iter().partition(|remark| remark.severity == Severity::Note);
             notes.extend(new_notes);
             report(Err(Problems(refusals)));
-            let outcome = parsed.statement.and_then(|statement| self.execute(&statement, source));
+            let outcome = parsed.statement.and_then(|statement| {
+                self.declarations.extend(declaration(&statement, parsed.span, &parser, &self.catalog));
+                self.execute(&statement, source)
+            });
             let outcome = outcome.and_then(|outcome| self.schedule(outcome, &mut notes, &mut scheduler));
             if outcome.is_err() {
                 parsed.declared.inspect(|name| self.catalog.mark_broken(name));
@@ -117,8 +122,14 @@ impl Session {
             }
             report(outcome);
         }
-        let (script, problems) = scheduler.finish();
+        let (mut script, problems) = scheduler.finish();
         report(Err(problems));
+        let declarations: Arc<[_]> = self.declarations.as_slice().into();
+        for step in &mut script.steps {
+            if let Step::Job(job) = step {
+                job.declarations = Arc::clone(&declarations);
+            }
+        }
         Ok(script)
     }
 
@@ -225,7 +236,7 @@ impl Session {
         let Some(rel) = query else { return Ok(Outcome::Nothing) };
         let span = header.name.span();
         let rel = Binder::fill(&rel, &table, span)?;
-        Ok(Outcome::Run(vec![BoundQuery { rel, sink: Some(table), span }]))
+        Ok(Outcome::Run(vec![BoundQuery { rel, sink: Some(table), span, text: self.query_text("") }]))
     }
 
     fn alter_options(&mut self, path: &Path, set: &Options, reset: &[Name]) -> Result<()> {
@@ -241,14 +252,36 @@ impl Session {
         self.catalog.replace(path, table)
     }
 
+    fn query_text(&self, text: &str) -> QueryText {
+        QueryText { text: text.into(), declared: self.declarations.len() }
+    }
+
     fn queries(&self, runs: &[Run], source: SourceText<'_>) -> Result<Vec<BoundQuery>> {
         let binder = self.binder(source);
-        all(runs.iter().map(|Run { target, query, span }| {
+        all(runs.iter().map(|Run { target, query, span, text }| {
+            let (span, text) = (*span, self.query_text(text));
             let Some(target) = target else {
-                return Ok(BoundQuery { rel: binder.ordered_query(query)?, sink: None, span: *span });
+                return Ok(BoundQuery { rel: binder.ordered_query(query)?, sink: None, span, text });
             };
             let (rel, sink) = binder.insert(target, query)?;
-            Ok(BoundQuery { rel, sink: Some(sink), span: *span })
+            Ok(BoundQuery { rel, sink: Some(sink), span, text })
         }))
+    }
+}
+
+/// What a definition keeps of a statement, if that changes the catalog.
+fn declaration(statement: &Statement, span: Span, parser: &Parser<'_>, catalog: &CatalogManager) -> Option<Declaration> {
+    let text = |start, end| parser.bare_text(Span { start, end }).into();
+    match statement {
+        Statement::CreateTable(create) => Some(Declaration::Table {
+            name: catalog.full_name(&create.header.name).ok()?,
+            before: text(span.start, create.around_options[0].end),
+            after: text(create.around_options[1].start, span.end),
+        }),
+        Statement::CreateView { .. }
+        | Statement::CreateDatabase { .. }
+        | Statement::UseDatabase(_)
+        | Statement::Drop { .. } => Some(Declaration::Other(text(span.start, span.end))),
+        _ => None,
     }
 }

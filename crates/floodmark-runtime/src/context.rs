@@ -24,6 +24,8 @@ pub struct Context {
     pub is_restored: bool,
     /// Whether that is a savepoint, so that the run which wrote it may still be at work.
     pub is_from_savepoint: bool,
+    /// Whether it reads the past again, which need keep no pace.
+    pub is_replaying: bool,
     pub clock: Arc<dyn Clock>,
     /// Takes notices for the user: [`Monitor::notice`].
     pub monitor: Arc<Monitor>,
@@ -44,6 +46,7 @@ impl Context {
             is_checkpointing: false,
             is_restored: false,
             is_from_savepoint: false,
+            is_replaying: false,
             clock,
             monitor: Arc::new(Monitor::detached()),
             control: Control::default(),

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use floodmark_base::{AnyBatch, Result};
+use floodmark_state::checkpoint::Section;
 use floodmark_time::EpochMillis;
 
 use crate::descriptor::Descriptor;
@@ -20,6 +21,9 @@ pub(crate) type EventTimes = dyn Fn(usize, &AnyBatch) -> Result<Vec<EpochMillis>
 
 /// Starts the name of a state that [comes and goes with the plan](OperatorSpec::auxiliary).
 pub(crate) const AUXILIARY: &str = "auxiliary: ";
+
+/// Starts the name of a state that a [rebuild](crate::rebuild) hands from one graph to the next.
+pub(crate) const CORRECTIONS: &str = "auxiliary: corrections of ";
 
 /// When an operator's rows must wait for slower partitions.
 pub(crate) enum Waiting {
@@ -73,6 +77,10 @@ impl Node {
 
     pub(crate) fn is_auxiliary(&self) -> bool {
         self.state_name().starts_with(AUXILIARY)
+    }
+
+    pub(crate) fn is_correcting(&self) -> bool {
+        self.state_name().starts_with(CORRECTIONS)
     }
 
     pub(crate) fn is_copy(&self) -> bool {
@@ -233,6 +241,12 @@ impl OperatorSpec {
         Self { state_name: format!("{AUXILIARY}{}", self.state_name), ..self }
     }
 
+    /// It holds what a [rebuild](crate::rebuild) must send to a sink. Its state is known by its name alone.
+    #[must_use]
+    pub fn correcting(self) -> Self {
+        Self { state_name: format!("{CORRECTIONS}{}", self.state_name), ..self.in_arrival_order() }
+    }
+
     /// The watermark after it is this much behind its own, as after an interval join.
     #[must_use]
     pub fn delaying_watermark(self, delay_ms: i64) -> Self {
@@ -247,6 +261,7 @@ pub struct Graph {
     pub(crate) nodes: Vec<Node>,
     streams: Vec<Vec<Outlet>>,
     assumes_live_sources: bool,
+    pub(crate) attachments: Vec<Section>,
 }
 
 impl Graph {
@@ -337,6 +352,11 @@ impl Graph {
         if let Some(node @ Node { kind: NodeKind::Sink(_), descriptor: None, .. }) = self.nodes.last_mut() {
             node.descriptor = Some(descriptor);
         }
+    }
+
+    /// Adds a section to every checkpoint. Its name has no slash.
+    pub fn attach(&mut self, section: Section) {
+        self.attachments.push(section);
     }
 
     /// Names the state of the source, generator or sink that was added last, instead of its own name.

@@ -13,8 +13,8 @@ use crate::{Context, Graph, Settings};
 
 /// A job that has not started.
 pub struct Job {
-    topology: Topology,
-    settings: Settings,
+    pub(crate) topology: Topology,
+    pub(crate) settings: Settings,
     context: Context,
 }
 
@@ -97,6 +97,7 @@ impl Job {
             is_checkpointing: settings.checkpoint_store.is_some(),
             is_restored: false,
             is_from_savepoint: false,
+            is_replaying: settings.replay().is_some(),
             clock: Arc::clone(&settings.clock),
             monitor: Arc::new(Monitor::new(topology.describe(), &topology.source_nodes(), &settings)),
             control: Control::default(),
@@ -123,6 +124,12 @@ impl Job {
     /// How it fits the checkpoint that it would go on from, and whether it would. A running job is not disturbed.
     pub fn preview_restore(&self) -> Result<Option<(Fit, Result<()>)>> {
         preview(&self.topology, &self.settings)
+    }
+
+    /// Fails if a sink cannot be written, or a replay cannot have its past. It changes nothing.
+    pub fn check_for_rebuild(&self) -> Result<()> {
+        let Self { topology, settings, context } = self;
+        Launch { topology, settings, context, signals: &context.control.0 }.check_for_rebuild()
     }
 
     /// Runs the job on threads of its own, and returns once they have all ended.

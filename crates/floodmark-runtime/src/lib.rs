@@ -33,6 +33,7 @@ pub use context::Context;
 #[cfg(feature = "cluster")]
 pub use engine::Cluster;
 pub use engine::{CheckpointContents, Fate, Fit, StateFit, StoredPosition, StoredState};
+pub use engine::rebuild;
 pub use exchange::Exchange;
 pub use graph::{Graph, OperatorSpec, SourceSpec, SourceStreams, Stream, TransformSpec, WatermarkSpec};
 pub use job::{Control, Job, Outcome};
@@ -40,7 +41,7 @@ pub use operator::{Event, Input, Operator, Output, PassOn};
 pub use panics::guarded;
 pub use position::Positions;
 pub use row_position::{RowPosition, watermark_of_position};
-pub use settings::{Order, RuntimeMode, Settings};
+pub use settings::{Annotate, Order, RuntimeMode, Settings};
 pub use sink::{Sink, SinkWriter};
 pub use source::Source;
 pub use stateful::{StatefulOperator, Work};

@@ -7,11 +7,12 @@ use std::time::Duration;
 use floodmark_base::options::Options;
 use floodmark_base::{Result, bail};
 use floodmark_state::budget::{MAX_STATE_MEMORY, default_budget_bytes};
-use floodmark_state::checkpoint::CheckpointStore;
+use floodmark_state::checkpoint::{Checkpoint, CheckpointStore, Section};
 use floodmark_state::store::DurableStore;
 use floodmark_state::{KEY_GROUPS, STATE_FOLDER};
 
 use crate::monitor::Observer;
+use crate::rebuild::{Replay, Step};
 use crate::sink::UnclaimedOutputRecovery;
 use crate::{Clock, SystemClock};
 
@@ -40,6 +41,9 @@ pub enum RuntimeMode {
     /// Bounded input only. The only watermark comes at the end, so nothing is late.
     Batch,
 }
+
+/// Gives a section for each checkpoint of a run, from the checkpoint that it starts with. It can refuse that one.
+pub type Annotate = dyn Fn(Option<&Checkpoint>) -> Result<Section> + Send + Sync;
 
 /// The settings of one run.
 #[derive(Clone)]
@@ -75,6 +79,9 @@ pub struct Settings {
     pub cluster: Option<crate::Cluster>,
     pub clock: Arc<dyn Clock>,
     pub observers: Vec<Arc<dyn Observer>>,
+    /// Set in the runs that make up a rebuild.
+    pub rebuild_step: Option<Step>,
+    pub annotate: Option<Arc<Annotate>>,
 }
 
 impl Default for Settings {
@@ -98,6 +105,8 @@ impl Default for Settings {
             cluster: None,
             clock: Arc::new(SystemClock::default()),
             observers: Vec::new(),
+            rebuild_step: None,
+            annotate: None,
         }
     }
 }
@@ -124,6 +133,15 @@ impl Settings {
         update(&mut self.stop_after_records, options.number("floodmark.stop-after-records")?.map(Some));
         update(&mut self.explain_after, options.duration("floodmark.explain-after")?);
         self.check()
+    }
+
+    pub(crate) fn replay(&self) -> Option<&Replay> {
+        if let Some(Step::Replay(replay)) = &self.rebuild_step { Some(replay) } else { None }
+    }
+
+    /// Whether nothing but corrections may flow.
+    pub(crate) fn is_correcting(&self) -> bool {
+        matches!(self.rebuild_step, Some(Step::Correct))
     }
 
     pub(crate) fn state_budget_bytes(&self) -> usize {

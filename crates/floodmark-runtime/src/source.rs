@@ -96,10 +96,38 @@ pub trait Source: Send + Sync + 'static {
         false
     }
 
+    fn past(&self) -> Past {
+        Past::Gone
+    }
+
+    /// The cursor from which a partition gives again what it has given, for a [rebuild](crate::rebuild). `first` is the
+    /// one that it was found with, if that is known and the source has no [tracker](Self::track).
+    fn rewind(&self, _context: &Context, _partition: &Partition, _first: Option<&[u8]>) -> Result<Rewound> {
+        Ok(Rewound { cursor: Some(Cursor::new()), gap: None })
+    }
+
     /// A checkpoint with these cursors is durable and its output is committed. It may block.
     fn on_checkpoint(&self, _partitions: &[Partition]) -> Result<()> {
         Ok(())
     }
+}
+
+/// What has become of the records that a source has given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Past {
+    Gone,
+    /// They can be read again, unless they have been removed.
+    Stored,
+    /// They can be made again, and so can later ones without end.
+    Generated,
+}
+
+/// A partition at its earliest.
+pub struct Rewound {
+    /// `None` if nothing is left.
+    pub cursor: Option<Cursor>,
+    /// What is missing, if anything.
+    pub gap: Option<String>,
 }
 
 /// Reads one partition.
@@ -204,6 +232,19 @@ impl Decoded {
     /// The records of a chunk whose turn has come, and the cursor after them.
     pub fn finish(mut self, cursor: Cursor) -> Result<(Self, Cursor)> {
         self.in_order.take().map_or(Ok((self, cursor)), |finish| finish())
+    }
+
+    /// Keeps the records at these offsets, and tells whether there were later ones.
+    pub(crate) fn keep(&mut self, offsets: std::ops::Range<u64>) -> bool {
+        let [start, end] = [offsets.start, offsets.end].map(|at| self.offsets.partition_point(|own| *own < at));
+        let has_later = end < self.offsets.len() || self.malformed.iter().any(|bad| bad.offset >= offsets.end);
+        self.malformed.retain(|bad| offsets.contains(&bad.offset));
+        if end - start < self.offsets.len() {
+            (self.batch, self.offsets) = (self.batch.rows_in(start..end), self.offsets[start..end].to_vec());
+            self.marks.retain(|mark| mark.after_rows <= end);
+            self.marks.iter_mut().for_each(|mark| mark.after_rows = mark.after_rows.saturating_sub(start));
+        }
+        has_later
     }
 
     /// Counts as empty those of the chunk's `records` that gave no row and are not malformed.

@@ -9,12 +9,15 @@
 //! ```
 //!
 //! A [`Session`] takes statements, and `build` turns each job's plans into a graph, by the job's `settings`. The program
-//! around them is the [`Host`], which takes the rows of queries. [`advise`] and [`init()`] are two tools on top.
+//! around them is the [`Host`], which takes the rows of queries. Before a job runs on a checkpoint, `resume` and
+//! `rebuild` make the two fit. [`advise`] and [`init()`] are two tools on top.
 
 pub mod advise;
 mod build;
 mod host;
 mod init;
+mod rebuild;
+mod resume;
 mod session;
 mod settings;
 
@@ -24,4 +27,5 @@ pub use floodmark_operators::accumulators::{UserAggregate, UserState};
 pub use floodmark_planner as planner;
 pub use host::{Host, ResultInfo};
 pub use init::init;
+pub use rebuild::{Gaps, Preparation, RebuildHost, RebuildStep};
 pub use session::{Compiled, CompiledJob, CompiledStep, Session};

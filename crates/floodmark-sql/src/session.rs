@@ -16,15 +16,15 @@ use floodmark_runtime::{Graph, Settings};
 use floodmark_state::checkpoint::CheckpointStore;
 use floodmark_state::store::{DurableStore, LOCATION_KEYS, SAVEPOINT_KEYS, folder_of_job, has_checkpoints};
 
-use crate::build::Builder;
+use crate::build::{Builder, Purpose};
 use crate::host::Host;
 use crate::settings;
 
 /// The catalog, the settings and the functions, with this build's connectors. It is cheap to clone.
 #[derive(Clone)]
 pub struct Session {
-    planner: floodmark_planner::Session,
-    user_aggregates: UserAggregates,
+    pub(crate) planner: floodmark_planner::Session,
+    pub(crate) user_aggregates: UserAggregates,
 }
 
 /// A script with nothing wrong in it.
@@ -47,7 +47,10 @@ pub enum CompiledStep {
 pub struct CompiledJob {
     pub graph: Graph,
     pub settings: Settings,
+    /// As the script has it. The graph may be of a [rearranged](Session::resume) one.
     pub job: Job,
+    /// Its place among the script's jobs, from 1.
+    pub(crate) number: usize,
 }
 
 impl Session {
@@ -98,11 +101,8 @@ impl Session {
                 Step::Job(job) => {
                     job_number += 1;
                     let mut compiled = self.compile_job(&job, Graph::default(), host, &mut diagnostics);
-                    if job_number > 1 && compiled.settings.checkpoint_store.is_some() {
-                        match store_of_later_job(&job, job_number) {
-                            Ok(store) => compiled.settings.checkpoint_store = store,
-                            Err(error) => diagnostics.push(Diagnostic::from_error(None, &error)),
-                        }
+                    if let Err(error) = compiled.set_number(job_number) {
+                        diagnostics.push(Diagnostic::from_error(None, &error));
                     }
                     CompiledStep::Job(Box::new(compiled))
                 }
@@ -115,6 +115,17 @@ impl Session {
     pub fn compile_job(
         &self,
         job: &Job,
+        graph: Graph,
+        host: &mut dyn Host,
+        diagnostics: &mut Diagnostics,
+    ) -> CompiledJob {
+        self.compile_for(Purpose::default(), job, graph, host, diagnostics)
+    }
+
+    pub(crate) fn compile_for(
+        &self,
+        purpose: Purpose,
+        job: &Job,
         mut graph: Graph,
         host: &mut dyn Host,
         diagnostics: &mut Diagnostics,
@@ -125,13 +136,15 @@ impl Session {
         if options.assumes_live_sources {
             graph.assume_live_sources();
         }
+        graph.attach(self.layouts_section(job));
         let mut builder = Builder::new(&mut graph, functions, options, Some(host));
+        builder.purpose = purpose;
         for (output, error) in builder.add_outputs(&job.outputs) {
             diagnostics.push(Diagnostic::from_error(output.span, &error));
         }
         settings.batch_bytes = builder.fitting_batch_bytes(settings.batch_bytes);
         diagnostics.extend(builder.finish());
-        CompiledJob { graph, settings, job: job.clone() }
+        CompiledJob { graph, settings, job: job.clone(), number: 1 }
     }
 
     /// The name of a table of a script that reads `file`, or would once it is made. In a script with no job, as
@@ -147,6 +160,25 @@ impl Session {
         let mut tables = scanned.chain(self.tables().iter().filter(|_| plans.is_empty()));
         let reader = tables.find(|table| table.files().any(|path| is_read_by_source(path, file)));
         reader.map(|table| table.name.clone())
+    }
+}
+
+impl CompiledJob {
+    /// A later job of a script has a checkpoint location within the first one's.
+    pub(crate) fn set_number(&mut self, number: usize) -> Result<()> {
+        self.number = number;
+        if number > 1 && self.settings.checkpoint_store.is_some() {
+            self.settings.checkpoint_store = self.open_store()?;
+        }
+        Ok(())
+    }
+
+    /// Another store at its location.
+    pub(crate) fn open_store(&self) -> Result<Option<Arc<dyn CheckpointStore>>> {
+        match self.number {
+            1 => DurableStore::from_options(&self.job.settings.options()),
+            number => store_of_later_job(&self.job, number),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use floodmark_base::{Result, io_error};
+use floodmark_base::{Result, bail, io_error};
 use parking_lot::Mutex;
 
 /// The state of a whole job at one barrier.
@@ -18,6 +18,13 @@ pub struct Checkpoint {
     pub sections: Vec<Section>,
     /// The files at the location that it needs.
     pub files: Vec<StoredFile>,
+}
+
+impl Checkpoint {
+    /// The content of each section with this name.
+    pub fn sections_named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+        self.sections.iter().filter(move |section| section.name == name).map(|section| &section.bytes[..])
+    }
 }
 
 /// A file that a worker has put at the checkpoint location.
@@ -96,6 +103,21 @@ pub trait CheckpointStore: Send + Sync {
 
     /// Stores a checkpoint whole or not at all. Once this returns, its output may be committed.
     fn publish(&self, checkpoint: &Checkpoint) -> Result<()>;
+
+    /// A location within this one, for the state that a rebuild computes.
+    fn staging(&self) -> Result<Arc<dyn CheckpointStore>> {
+        bail!(Unsupported, "a rebuild needs checkpoints in a folder or in S3")
+    }
+
+    /// Copies a state file from there, to be named by the next checkpoint.
+    fn take_from_staging(&self, _name: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// Removes all that is there.
+    fn clear_staging(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// The local folder that it writes to, which the job's sources must not take for input.
     fn folder(&self) -> Option<PathBuf> {

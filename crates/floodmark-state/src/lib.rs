@@ -25,7 +25,7 @@ pub mod paged;
 mod read_only;
 pub mod store;
 
-pub use backend::{LargeValue, StateBackend, StateResources, StateSnapshot, Waking, stored_size};
+pub use backend::{LargeValue, StateBackend, StateResources, StateSnapshot, Waking, stored_common, stored_files, stored_size};
 pub use disk::{STATE_FOLDER, StateFile, Storage};
 pub use entry::{Due, StateKey};
 pub use hot::{HotState, Origin, StateWriter, Unsaved, Values};

@@ -5,6 +5,7 @@ mod cluster;
 #[cfg(feature = "dashboard")]
 mod page;
 mod progress;
+mod rebuild;
 mod summary;
 mod watcher;
 
@@ -13,14 +14,15 @@ use std::sync::Arc;
 use floodmark_base::{ErrorKind, Result, bail};
 use floodmark_runtime::monitor::Report;
 use floodmark_runtime::{Job, Outcome};
-use floodmark_sql::{CompiledJob, CompiledStep};
+use floodmark_sql::{CompiledJob, CompiledStep, Gaps, Preparation, Session};
 use floodmark_state::store::LOCATION;
 use floodmark_ui::diagnosis::{DroppedFile, Totals, Tracer, Vocabulary, supervise};
 
 pub(crate) use self::progress::Progress;
+use self::rebuild::Rebuilder;
 use self::summary::SummaryFile;
 use self::watcher::Watcher;
-use crate::args::RunArgs;
+use crate::args::{RebuildFrom, RunArgs};
 use crate::console::Notices;
 use crate::output::{Printer, sink_besides_stdout};
 use crate::script::ScriptFile;
@@ -32,6 +34,7 @@ struct Run<'a> {
     args: &'a RunArgs,
     #[cfg(feature = "cluster")]
     cluster: Option<floodmark_runtime::Cluster>,
+    session: Session,
     printer: Printer,
     signals: Signals,
     dropped: Option<Arc<DroppedFile>>,
@@ -53,7 +56,8 @@ pub(crate) fn run(args: &RunArgs) -> Result<(), Failure> {
     #[cfg(feature = "cluster")]
     let cluster = cluster::cluster(args, &script)?;
     let mut printer = Printer::for_run(args);
-    let steps = script.compile(&mut printer)?.steps;
+    let (session, compiled) = script.compile(&mut printer)?;
+    let steps = compiled.steps;
     script
         .check_outputs(&[("--dropped", args.dropped.as_deref()), ("--summary", args.summary.as_deref())])?;
     if steps.is_empty() {
@@ -65,10 +69,11 @@ pub(crate) fn run(args: &RunArgs) -> Result<(), Failure> {
     let resumes = steps
         .iter()
         .any(|step| matches!(step, CompiledStep::Job(job) if job.settings.checkpoint_store.is_some()));
-    let run = Run {
+    let mut run = Run {
         args,
         #[cfg(feature = "cluster")]
         cluster,
+        session,
         printer,
         #[cfg(feature = "dashboard")]
         dashboard: args.ui.map(|address| page::serve(address, &script.name)).transpose()?,
@@ -119,7 +124,7 @@ fn first_sink_besides_stdout(step: &CompiledStep) -> Option<String> {
 }
 
 impl Run<'_> {
-    fn steps(&self, steps: Vec<CompiledStep>, reports: &mut Vec<Report>) -> Result<Outcome> {
+    fn steps(&mut self, steps: Vec<CompiledStep>, reports: &mut Vec<Report>) -> Result<Outcome> {
         let sinks: Vec<_> = steps.iter().map(first_sink_besides_stdout).collect();
         for (index, step) in steps.into_iter().enumerate() {
             if self.signals.is_interrupted() || self.signals.wants_drain() {
@@ -147,11 +152,22 @@ impl Run<'_> {
         Ok(Outcome::Finished)
     }
 
-    fn job(
-        &self,
-        CompiledJob { graph, mut settings, job: plan, .. }: CompiledJob,
-        reports: &mut Vec<Report>,
-    ) -> Result<Outcome> {
+    /// Fits the job and its checkpoint to each other. `None` if that was stopped.
+    fn prepare(&mut self, job: CompiledJob) -> Result<Option<CompiledJob>> {
+        let preparation = match self.args.rebuild {
+            Some(RebuildFrom::Whole) => Preparation::Rebuild(Gaps::Refuse),
+            Some(RebuildFrom::Partial) => Preparation::Rebuild(Gaps::Accept),
+            None if self.args.node.is_some() => Preparation::None,
+            None => Preparation::Corrections,
+        };
+        let mut host = Rebuilder { printer: &mut self.printer, signals: &self.signals, notices: Arc::default() };
+        self.session.prepare(job, preparation, &mut host)
+    }
+
+    fn job(&mut self, job: CompiledJob, reports: &mut Vec<Report>) -> Result<Outcome> {
+        let Some(CompiledJob { graph, mut settings, job: plan, .. }) = self.prepare(job)? else {
+            return Ok(Outcome::Stopped);
+        };
         #[cfg(feature = "cluster")]
         settings.cluster.clone_from(&self.cluster);
         settings.observers.push(Arc::new(Notices));

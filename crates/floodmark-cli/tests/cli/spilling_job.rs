@@ -42,17 +42,28 @@ pub(crate) fn assert_is_complete(project: &Project, when: &str) {
     assert_eq!(project.path().join("local").read_dir().unwrap().count(), 0, "{when}");
 }
 
-/// Aborts the job twice in each step of handling state files, and finishes it. `run` gives it a checkpoint location.
+/// Aborts the job twice in each step of handling state files, and finishes it. `run` gives it a checkpoint location,
+/// which must be another for each project.
 pub(crate) fn assert_survives_a_crash_at_each_step(run: impl Fn(&Project) -> Command) {
-    let project = project();
+    let mut project = project();
     let steps =
         ["writing-state", "merging-state", "uploading", "before-publish", "after-publish", "removing-files"];
     for (index, step) in steps.into_iter().cycle().take(2 * steps.len()).enumerate() {
-        let (mut command, pass) = (run(&project), if index < steps.len() { 2 } else { 3 });
-        command
-            .arg(format!("--workers={}", index % 4 + 1))
-            .env("FLOODMARK_CRASH_AT", format!("{step}:{pass}"));
-        let finished = Running::start(&mut command).finish();
+        let crash = |project: &Project| {
+            let (mut command, pass) = (run(project), if index < steps.len() { 2 } else { 3 });
+            command
+                .arg(format!("--workers={}", index % 4 + 1))
+                .env("FLOODMARK_CRASH_AT", format!("{step}:{pass}"));
+            Running::start(&mut command).finish()
+        };
+        let mut finished = crash(&project);
+        // How far a run gets between two checkpoints depends on the machine, so the input may run out.
+        if finished.signal.is_none() {
+            finished.exits(0);
+            assert_is_complete(&project, step);
+            project = self::project();
+            finished = crash(&project);
+        }
         assert_eq!(finished.signal, Some(libc::SIGABRT), "the job ended before {step}:\n{}", finished.stderr);
     }
     Running::start(&mut run(&project)).finish().exits(0);

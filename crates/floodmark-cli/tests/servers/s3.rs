@@ -44,7 +44,8 @@ fn command(port: u16, project: &Project, location: &str, secret: &str) -> Comman
 fn a_crash_in_a_flush_a_merge_an_upload_or_a_deletion_loses_nothing() {
     let (_, location) = project();
     crate::spilling_job::assert_survives_a_crash_at_each_step(|project| {
-        command(port(), project, &location, SECRET)
+        let own = project.path().file_name().unwrap().to_string_lossy().replace('.', "");
+        command(port(), project, &format!("{location}-{own}"), SECRET)
     });
 }
 

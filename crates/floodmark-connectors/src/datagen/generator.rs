@@ -227,3 +227,16 @@ fn random(prefix: &str, data_type: &DataType, options: &Options, session: &Sessi
 fn from_zero_by_default(range: RangeInclusive<f64>, unset: f64) -> RangeInclusive<f64> {
     if *range.start() == unset && *range.end() >= 0.0 { 0.0..=*range.end() } else { range }
 }
+
+impl Generator {
+    /// Whether its values depend on when they are made.
+    pub(super) fn reads_clock(&self) -> bool {
+        match &self.rule {
+            Rule::Clock { .. } => true,
+            Rule::Array(_, element) => element.reads_clock(),
+            Rule::Map(_, parts) => parts.iter().any(Self::reads_clock),
+            Rule::Row(fields) => fields.iter().any(Self::reads_clock),
+            _ => false,
+        }
+    }
+}

@@ -12,7 +12,7 @@ use floodmark_base::options::{Direction, OptionGroup, OptionSpec, Options};
 use floodmark_base::{Result, bail};
 use floodmark_expr::{DataType, Rows, Value, build_array};
 use floodmark_planner::plan::{Boundedness, Capabilities};
-use floodmark_runtime::source::{Chunk, Decoded, Partition, PartitionReader, Read, Waker};
+use floodmark_runtime::source::{Chunk, Decoded, Partition, PartitionReader, Past, Read, Waker};
 use floodmark_runtime::{Clock, Context, Source};
 use floodmark_time::EpochMillis;
 use generator::Generator;
@@ -158,6 +158,10 @@ impl Source for DatagenSource {
         true
     }
 
+    fn past(&self) -> Past {
+        if self.columns.iter().any(|(.., generator)| generator.reads_clock()) { Past::Gone } else { Past::Generated }
+    }
+
     fn discover(&self, _context: &Context, _is_first: bool) -> Result<Vec<Partition>> {
         Ok(vec![Partition { name: "datagen".to_owned(), cursor: Vec::new() }])
     }
@@ -171,6 +175,7 @@ impl Source for DatagenSource {
         let (first_row, clock) = (read_cursor(&partition.cursor)?, context.clock.clone());
         Ok(Box::new(Reader {
             source: self.clone(),
+            keeps_pace: !context.is_replaying,
             started: clock.now(),
             clock,
             first_row,
@@ -182,6 +187,7 @@ impl Source for DatagenSource {
 struct Reader {
     source: DatagenSource,
     clock: Arc<dyn Clock>,
+    keeps_pace: bool,
     started: EpochMillis,
     first_row: u64,
     next_row: u64,
@@ -194,9 +200,8 @@ impl PartitionReader for Reader {
         if start >= total_rows {
             return Ok(Read::End);
         }
-        let due = (now.saturating_sub(self.started).max(0) as u64).saturating_mul(source.rows_per_second)
-            / 1000
-            + 1;
+        let elapsed_ms = now.saturating_sub(self.started).max(0) as u64;
+        let due = if self.keeps_pace { elapsed_ms.saturating_mul(source.rows_per_second) / 1000 + 1 } else { u64::MAX };
         let row_bytes = VALUE_BYTES * source.columns.len().max(1);
         let end = self
             .first_row

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use floodmark_base::{Result, bail};
-use floodmark_runtime::source::{Decoded, Partition, PartitionReader, Waker};
+use floodmark_runtime::source::{Decoded, Partition, PartitionReader, Past, Rewound, Waker};
 use floodmark_runtime::{Context, Source};
 use parking_lot::Mutex;
 
 use super::admin::TopicPartition;
 use super::cursor::Progress;
+use super::events::topic_id;
 use super::reader::Reader;
 use super::session::Session;
 use super::watchdog::{WATCH_INTERVAL, Watchdog};
@@ -114,6 +115,29 @@ impl Source for KafkaSource {
             progress.end = session.ends(std::slice::from_ref(&at))?.remove(&at);
         }
         Ok(Box::new(Reader::new(session, Arc::clone(&self.decoder), at, progress, waker)?))
+    }
+
+    fn past(&self) -> Past {
+        Past::Stored
+    }
+
+    fn rewind(&self, context: &Context, partition: &Partition, first: Option<&[u8]>) -> Result<Rewound> {
+        let (at, read) = (TopicPartition::parse(&partition.name)?, Progress::read(&partition.cursor)?);
+        let admin = &self.session(context)?.admin;
+        admin.partitions_of(&at.topic)?;
+        if read.offset_shift > 0 || read.is_of_another_topic(topic_id(&admin.client, &at.topic).as_deref()) {
+            return Ok(Rewound { cursor: None, gap: Some(format!("the log of {at} has been truncated or made anew")) });
+        }
+        let earliest = admin.link.persist("find the offsets", || admin.offsets_of(&at))?.start;
+        let first = first.map(Progress::read).transpose()?.map(|first| first.next);
+        let gap = match first.or((self.settings.start == Offsets::Earliest).then_some(0)) {
+            Some(first) if first >= earliest => None,
+            Some(first) => Some(format!("retention has removed offsets {first} to {} of {at}", earliest - 1)),
+            None => Some(format!("the checkpoint does not say at which offset of {at} the job began")),
+        };
+        let next = first.map_or(earliest, |first| first.max(earliest));
+        let cursor = Progress { next, end: read.end, topic_id: read.topic_id, ..Progress::default() }.write()?;
+        Ok(Rewound { cursor: Some(cursor), gap })
     }
 
     fn on_checkpoint(&self, partitions: &[Partition]) -> Result<()> {

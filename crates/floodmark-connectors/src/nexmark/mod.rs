@@ -15,7 +15,7 @@ use floodmark_base::options::{Direction, OptionGroup, OptionSpec, Options};
 use floodmark_base::{Result, bail};
 use floodmark_expr::Rows;
 use floodmark_planner::plan::{Boundedness, Capabilities};
-use floodmark_runtime::source::{Chunk, Decoded, Partition, PartitionReader, Read, Waker};
+use floodmark_runtime::source::{Chunk, Decoded, Partition, PartitionReader, Past, Read, Rewound, Waker};
 use floodmark_runtime::{Clock, Context, Source};
 use floodmark_time::EpochMillis;
 
@@ -169,6 +169,15 @@ impl Source for NexmarkSource {
         self.follows_clock || !self.length.ends()
     }
 
+    fn past(&self) -> Past {
+        Past::Generated
+    }
+
+    fn rewind(&self, _context: &Context, partition: &Partition, _first: Option<&[u8]>) -> Result<Rewound> {
+        let (first_time, _): (Option<EpochMillis>, u64) = read_cursor(&partition.cursor)?;
+        Ok(Rewound { cursor: Some(write_cursor(&(first_time, 0_u64))?), gap: None })
+    }
+
     fn discover(&self, _context: &Context, _is_first: bool) -> Result<Vec<Partition>> {
         Ok(vec![Partition { name: "nexmark".to_owned(), cursor: Vec::new() }])
     }
@@ -182,7 +191,7 @@ impl Source for NexmarkSource {
         let (stored_time, next): (Option<EpochMillis>, u64) = read_cursor(&partition.cursor)?;
         let opened_at = context.clock.now();
         Ok(Box::new(Reader {
-            source: self.clone(),
+            source: Self { follows_clock: self.follows_clock && !context.is_replaying, ..self.clone() },
             clock: Arc::clone(&context.clock),
             first_time: stored_time.or(self.first_time).unwrap_or(opened_at),
             opened_at,

@@ -3,7 +3,7 @@
 use floodmark_base::Result;
 use floodmark_expr::{Expr, Rows, SessionContext, build_array};
 use floodmark_planner::plan::Column;
-use floodmark_runtime::source::{Chunk, Decoded, Partition, PartitionReader, Read, Waker};
+use floodmark_runtime::source::{Chunk, Decoded, Partition, PartitionReader, Past, Read, Waker};
 use floodmark_runtime::{Context, Source};
 
 use crate::{read_cursor, write_cursor};
@@ -33,6 +33,10 @@ impl Values {
 impl Source for Values {
     fn is_bounded(&self) -> bool {
         true
+    }
+
+    fn past(&self) -> Past {
+        Past::Generated
     }
 
     fn discover(&self, _: &Context, _: bool) -> Result<Vec<Partition>> {

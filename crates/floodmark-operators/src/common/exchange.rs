@@ -1,6 +1,7 @@
 //! How rows get to the worker that owns their key.
 
 use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
+use arrow::compute::cast;
 use arrow::datatypes::DataType as ArrowType;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
@@ -91,16 +92,15 @@ impl Exchange for RowsExchange {
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<Rows> {
-        self.decode_with(bytes, |columns, _| columns)
+        self.decode_with(bytes, |columns, _| Ok(columns))
     }
 
-    /// A column that is new is one that the operator does not read.
+    /// A column that is new is one that the operator does not read. One that it reads may have a wider type.
     fn decode_moved(&self, bytes: &[u8], places: &[Option<usize>]) -> Result<Rows> {
         self.decode_with(bytes, |stored, len| {
             let column = |(place, data_type): (&Option<usize>, _)| {
-                place
-                    .and_then(|place| stored.get(place).cloned())
-                    .unwrap_or_else(|| new_null_array(data_type, len))
+                let stored = place.and_then(|place| stored.get(place));
+                stored.map_or_else(|| Ok(new_null_array(data_type, len)), |old| cast(old, data_type).map_err(arrow_error))
             };
             places.iter().zip(&self.types).map(column).collect()
         })
@@ -112,7 +112,7 @@ impl RowsExchange {
     fn decode_with(
         &self,
         mut bytes: &[u8],
-        arrange: impl FnOnce(Vec<ArrayRef>, usize) -> Vec<ArrayRef>,
+        arrange: impl FnOnce(Vec<ArrayRef>, usize) -> Result<Vec<ArrayRef>>,
     ) -> Result<Rows> {
         let (kinds, flags): (Option<Vec<RowKind>>, u8) = codec::read(&mut bytes)?;
         let batch = StreamReader::try_new(bytes, None).and_then(|mut reader| reader.next().transpose());
@@ -125,7 +125,7 @@ impl RowsExchange {
         let mut columns = batch.columns().to_vec();
         let positions = columns.pop_if(|_| flags & HAS_POSITIONS != 0);
         let records = columns.pop_if(|_| flags & HAS_RECORDS != 0);
-        let columns = arrange(columns, batch.num_rows());
+        let columns = arrange(columns, batch.num_rows())?;
         if !columns.iter().map(|column| column.data_type()).eq(&self.types) {
             bail!(IncompatibleState, "the rows that waited for it have other columns than it now reads");
         }

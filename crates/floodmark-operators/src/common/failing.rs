@@ -340,6 +340,11 @@ impl HotState for HeldBack {
         self.rows.size_bytes() + self.error_bytes
     }
 
+    /// It is only there to show whether a checkpoint has any such rows.
+    fn save_common(&self, out: &mut Vec<u8>) -> Result<()> {
+        if self.rows.len() == 0 { Ok(()) } else { codec::write(&self.standing, out) }
+    }
+
     /// The rows are shown for as long as they fail.
     fn can_spill(&self) -> bool {
         false

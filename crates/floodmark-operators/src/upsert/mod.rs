@@ -87,6 +87,11 @@ fn memory(plan: &Plan, key: &[usize], is_live: bool) -> Memory {
     }
 }
 
+/// Whether its state has the rows, and not only their keys.
+pub fn keeps_rows(plan: &Plan, key: &[usize], is_live: bool) -> bool {
+    matches!(memory(plan, key, is_live), Memory::Rows { .. })
+}
+
 /// Whether it needs the positions of the rows of `plan`, which come out of turn if it `is_live`.
 pub fn needs_positions(plan: &Plan, key: &[usize], is_live: bool) -> bool {
     memory(plan, key, is_live) != Memory::Nothing && (is_live || ties::leaves_position_order(plan))

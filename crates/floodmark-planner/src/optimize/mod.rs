@@ -1,10 +1,15 @@
 //! Rewrites over all the plans of a job.
 
+mod layout;
 mod prune;
+mod rearrange;
 mod references;
 mod share;
 
 use std::sync::Arc;
+
+pub use layout::{Layout, LayoutColumn};
+pub(crate) use references::remap;
 
 use crate::plan::Plan;
 

@@ -71,7 +71,7 @@ fn keeps_rows(node: &Node) -> bool {
 }
 
 /// How many of its inputs have their columns at the start of a node's output.
-fn passed_inputs(node: &Node) -> usize {
+pub(super) fn passed_inputs(node: &Node) -> usize {
     match node {
         Node::Join(join) => 1 + usize::from(join.kind.has_right_columns()),
         Node::Unnest { .. }

@@ -51,7 +51,7 @@ impl<'a> References<'a> {
 }
 
 /// Gives each reference the index `new_index(input, column)`. `left_width` is a join's new left width.
-pub(super) fn remap(node: &mut Node, left_width: usize, mut new_index: impl FnMut(usize, usize) -> usize) {
+pub(crate) fn remap(node: &mut Node, left_width: usize, mut new_index: impl FnMut(usize, usize) -> usize) {
     let none = References::default();
     let references = match node {
         Node::Scan { .. } | Node::Values { .. } | Node::Union { .. } => none,

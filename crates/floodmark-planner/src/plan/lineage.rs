@@ -7,6 +7,8 @@
 //! A filter over append-only rows leaves no trace: changing it only changes which later rows count. One over updating rows
 //! does, because a row that the old filter let in could be retracted past the new one.
 //!
+//! An [exact](Lineage::exact) lineage has every condition. It tells whether a state is what the query would have made of the whole past.
+//!
 //! A `UNION ALL` has a *branch* for each input, and so has every plan after it. One more append-only branch is then a new query that
 //! adds to the same state, and not a change to the others.
 //!
@@ -17,9 +19,10 @@ use std::sync::Arc;
 
 use floodmark_expr::Expr;
 
+use super::shape::width;
 use super::{
-    Aggregate, Changelog, ColumnSource, Join, JoinKind, JoinStrategy, MatchRecognize, Node, OverOrder,
-    PatternValue, Plan, SortKey, Table, Term, WindowKind, Windowing,
+    Aggregate, ColumnSource, Join, JoinKind, JoinStrategy, MatchRecognize, Node, OverOrder,
+    PatternValue, Plan, SortKey, Table, Term, UNUSED, WindowKind, Windowing,
 };
 
 /// More branches than this are taken as one.
@@ -69,6 +72,9 @@ impl Branch {
 
     fn aggregate(&self, call: &Aggregate) -> Term {
         let arguments = call.arguments.iter().chain(&call.filter).map(|&column| &self.columns[column]);
+        if arguments.clone().any(Term::is_unused) {
+            return Term::unused();
+        }
         Term::new(
             call.show(&|column| self.columns[column].to_string()),
             call.show(&|_| String::new()),
@@ -128,7 +134,7 @@ impl Branch {
         (Self::new(origin, self.columns.clone()), parts)
     }
 
-    fn matched(&self, search: &MatchRecognize) -> (Self, Parts) {
+    fn matched(&self, search: &MatchRecognize, is_exact: bool) -> (Self, Parts) {
         let order = Term::list(&[self.columns[search.time_column].clone(), self.order(&search.then_by)]);
         let (matches, parts) = self.kept("the matches", &search.partition_by, Some(order));
         let value = |value: &PatternValue| {
@@ -150,11 +156,16 @@ impl Branch {
         let measures =
             search.measures.iter().map(|measure| Term::of(measure, &values).within(&matches.origin));
         let columns = self.pick(&search.partition_by).into_iter().chain(measures).collect();
-        (Self::new(matches.origin, columns), parts)
+        let mut output = Self::new(matches.origin, columns);
+        for (element, index) in search.pattern.iter().zip(0..).filter(|_| is_exact) {
+            let conditions: Vec<_> = element.condition.iter().map(|own| Term::of(own, &values)).collect();
+            output.filters.insert(Term::new("", format_args!("{index} {:?}", search.within_ms), &conditions));
+        }
+        (output, parts)
     }
 
     /// What a node with this one input makes of it. Columns that it adds after these need no term of their own.
-    fn through(&self, plan: &Plan) -> (Self, Parts) {
+    fn through(&self, plan: &Plan, is_exact: bool) -> (Self, Parts) {
         let stateless = |origin, columns| (Self::new(origin, columns), Parts::new());
         let project =
             |exprs: &[Expr]| exprs.iter().map(|expr| Term::of(expr, &self.columns)).collect::<Vec<_>>();
@@ -163,7 +174,7 @@ impl Branch {
                 let mut output = Self { columns: project(projection), ..self.clone() };
                 filter
                     .iter()
-                    .filter(|_| input.is_updating())
+                    .filter(|_| is_exact || input.is_updating())
                     .for_each(|filter| output.filter(filter, &self.columns));
                 (output, Parts::new())
             }
@@ -211,14 +222,14 @@ impl Branch {
                 parts.extend(numbered("aggregate", calls));
                 (output, parts)
             }
-            Node::MatchRecognize(search) => self.matched(search),
+            Node::MatchRecognize(search) => self.matched(search, is_exact),
             Node::Scan { .. } | Node::Values { .. } | Node::Union { .. } | Node::Join(_) => {
                 (self.clone(), Parts::new())
             }
         }
     }
 
-    fn joined(left: &Self, right: &Self, join: &Join, is_updating: bool) -> (Self, Parts) {
+    fn joined(left: &Self, right: &Self, join: &Join, condition_counts: bool) -> (Self, Parts) {
         let pair = |(&a, &b): (&usize, &usize)| {
             let (a, b) = (&left.columns[a], &right.columns[b]);
             Term::new(format_args!("{a} = {b}"), "key", [a, b])
@@ -243,7 +254,7 @@ impl Branch {
         // An outer interval join remembers which rows have found a partner.
         let remembers_matches =
             join.kind != JoinKind::Inner && matches!(join.strategy, JoinStrategy::Interval { .. });
-        if let Some(condition) = join.condition.as_ref().filter(|_| is_updating || remembers_matches) {
+        if let Some(condition) = join.condition.as_ref().filter(|_| condition_counts || remembers_matches) {
             output.filter(condition, &output.columns.clone());
         }
         let parts = numbered("key", keys)
@@ -256,7 +267,7 @@ impl Branch {
     }
 }
 
-fn scan(table: &Table, projection: &[usize]) -> Branch {
+fn scan(table: &Table, projection: &[usize], is_exact: bool) -> Branch {
     let read = |own: &super::TableColumn| match &own.source {
         ColumnSource::Metadata { key, .. } => Term::leaf(format_args!("the {key} of {}", table.name)),
         _ => Term::leaf(format_args!("{}.{}", table.name, own.column.name)),
@@ -266,16 +277,33 @@ fn scan(table: &Table, projection: &[usize]) -> Branch {
         ColumnSource::Computed(expr) => Term::of(expr, &read),
         _ => read[index].clone(),
     };
-    Branch::new(Term::leaf(&table.name), projection.iter().map(column).collect())
+    let mut rows = Branch::new(Term::leaf(&table.name), projection.iter().map(column).collect());
+    if let Some(watermark) = table.watermark.as_ref().filter(|_| is_exact) {
+        let all: Vec<_> = (0..table.columns.len()).map(|index| column(&index)).collect();
+        rows.filters.insert(Term::of(&watermark.expression, &all));
+    }
+    rows
 }
 
 /// The terms of all plans of a job.
 #[derive(Default)]
-pub struct Lineage(HashMap<*const Plan, Vec<(Branch, Parts)>>);
+pub struct Lineage {
+    plans: HashMap<*const Plan, Vec<(Branch, Parts)>>,
+    is_exact: bool,
+}
 
 impl Lineage {
     pub fn of<'a>(roots: impl IntoIterator<Item = &'a Arc<Plan>>) -> Self {
-        let mut lineage = Self::default();
+        Self::traced(roots, false)
+    }
+
+    /// The same with all conditions, and the watermarks.
+    pub fn exact<'a>(roots: impl IntoIterator<Item = &'a Arc<Plan>>) -> Self {
+        Self::traced(roots, true)
+    }
+
+    fn traced<'a>(roots: impl IntoIterator<Item = &'a Arc<Plan>>, is_exact: bool) -> Self {
+        let mut lineage = Self { plans: HashMap::new(), is_exact };
         for plan in Plan::inputs_first(roots) {
             let mut branches = lineage.trace(plan);
             for (Branch { origin, columns, .. }, _) in &mut branches {
@@ -284,8 +312,14 @@ impl Lineage {
                     .map(|index| Term::new(&plan.columns[index].name, index - first_added, [&*origin]));
                 columns.extend(added);
                 columns.truncate(plan.columns.len());
+                for (term, column) in columns.iter_mut().zip(&plan.columns) {
+                    term.width = width(&column.data_type);
+                    if column.name == UNUSED {
+                        *term = Term::unused();
+                    }
+                }
             }
-            lineage.0.insert(
+            lineage.plans.insert(
                 Arc::as_ptr(plan),
                 if branches.len() > MOST_BRANCHES { vec![as_one(&branches)] } else { branches },
             );
@@ -294,40 +328,53 @@ impl Lineage {
     }
 
     fn branches(&self, plan: &Plan) -> impl Iterator<Item = &Branch> + Clone {
-        self.0.get(&std::ptr::from_ref(plan)).into_iter().flatten().map(|(branch, _)| branch)
+        self.plans.get(&std::ptr::from_ref(plan)).into_iter().flatten().map(|(branch, _)| branch)
     }
 
     fn trace(&self, plan: &Plan) -> Vec<(Branch, Parts)> {
         match &plan.node {
-            Node::Scan { table, projection } => vec![(scan(table, projection), Parts::new())],
+            Node::Scan { table, projection } => vec![(scan(table, projection, self.is_exact), Parts::new())],
             Node::Values { .. } => vec![(Branch::new(Term::leaf("VALUES"), Vec::new()), Parts::new())],
             Node::Join(join) => {
                 let pairs = self
                     .branches(&join.left)
                     .flat_map(|left| self.branches(&join.right).map(move |right| (left, right)));
-                pairs.map(|(left, right)| Branch::joined(left, right, join, plan.is_updating())).collect()
+                let condition_counts = self.is_exact || plan.is_updating();
+                pairs.map(|(left, right)| Branch::joined(left, right, join, condition_counts)).collect()
             }
             node => node
                 .inputs()
                 .into_iter()
                 .flat_map(|input| self.branches(input))
-                .map(|input| input.through(plan))
+                .map(|input| input.through(plan, self.is_exact))
                 .collect(),
         }
     }
 
     /// For each branch, what the state of a plan's own operator depends on.
     pub fn state_of(&self, plan: &Plan) -> Vec<Parts> {
-        self.0.get(&std::ptr::from_ref(plan)).into_iter().flatten().map(|(_, parts)| parts.clone()).collect()
+        self.plans.get(&std::ptr::from_ref(plan)).into_iter().flatten().map(|(_, parts)| parts.clone()).collect()
     }
 
-    /// The same for whatever keeps the results of a plan, with a role for each column.
-    pub fn results_of(&self, plan: &Plan, role: impl Fn(usize) -> String) -> Vec<Parts> {
+    /// The same for whatever keeps the results of a plan, with a role for each column that counts.
+    pub fn results_of(&self, plan: &Plan, role: impl Fn(usize) -> Option<String>) -> Vec<Parts> {
         let parts = |branch: &Branch| {
-            let columns = branch.columns.iter().enumerate().map(|(index, term)| (role(index), term.clone()));
+            let columns = branch.columns.iter().enumerate().filter_map(|(index, term)| Some((role(index)?, term.clone())));
             columns.chain([("rows".to_owned(), branch.rows())]).collect()
         };
         self.branches(plan).map(parts).collect()
+    }
+
+    /// The hash of the last table or operator of each branch.
+    pub(crate) fn origins_of(&self, plan: &Plan) -> Vec<u64> {
+        self.branches(plan).map(|branch| branch.origin.hash).collect()
+    }
+
+    /// One hash for the rows of all branches.
+    pub fn rows_of(&self, plan: &Plan) -> u64 {
+        let mut rows: Vec<_> = self.branches(plan).map(Branch::rows).collect();
+        rows.sort_by_key(|term| term.hash);
+        Term::list(&rows).hash
     }
 
     /// The hash of each column in each branch.
@@ -347,19 +394,4 @@ fn as_one(branches: &[(Branch, Parts)]) -> (Branch, Parts) {
         .enumerate()
         .map(|(index, (role, _))| (role.clone(), all(&|(_, parts)| parts[index].1.clone())));
     (Branch::new(all(&|(branch, _)| branch.rows()), columns), parts.collect())
-}
-
-impl Plan {
-    /// A hash of all that its own node says, but for the names of columns. It may differ from one build to the next.
-    pub fn shape(&self) -> u64 {
-        let mut node = self.node.clone();
-        for input in node.inputs_mut() {
-            let mut columns = input.columns.clone();
-            columns.iter_mut().for_each(|column| column.name.clear());
-            let changelog =
-                if input.is_updating() { Changelog::Retract { unique_key: None } } else { Changelog::Append };
-            *input = Arc::new(Self { node: Node::Values { rows: Vec::new() }, columns, changelog });
-        }
-        Term::leaf(format_args!("{node:?}")).hash
-    }
 }

@@ -11,6 +11,7 @@ mod join;
 mod lineage;
 mod ordered;
 mod pattern;
+mod shape;
 mod table;
 mod term;
 mod window;
@@ -24,8 +25,9 @@ pub use join::{Join, JoinKind, JoinStrategy};
 pub use lineage::{Lineage, Parts};
 pub use ordered::{Over, OverFrame, OverOrder, Rank, SortKey};
 pub use pattern::{AfterMatch, MatchRecognize, PatternElement, PatternValue};
+pub use shape::stored_kind;
 pub use table::{ColumnSource, DROPPED_COLUMNS, Table, TableColumn, Watermark};
-pub use term::Term;
+pub use term::{Term, UNUSED};
 pub use window::{Emit, WindowKind, WindowProperty, Windowing};
 
 /// A relation. Two readers of the same `Arc` share one run of it.
@@ -117,8 +119,8 @@ pub enum Node {
     MatchRecognize(MatchRecognize),
 }
 
-/// A call of an aggregate function.
-#[derive(Debug, Clone, PartialEq)]
+/// A call of an aggregate function. Checkpoints hold these.
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Aggregate {
     /// The function's name in upper case.
     pub function: String,

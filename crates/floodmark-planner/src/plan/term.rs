@@ -7,6 +7,11 @@ use std::sync::Arc;
 use floodmark_expr::{Expr, ExprKind, TypeKind};
 use xxhash_rust::xxh3::Xxh3;
 
+use super::shape::{widest_kind, width};
+
+/// The name of a column that no query reads, and that only keeps a place in a [layout](crate::Layout). Its hash is 0.
+pub const UNUSED: &str = "$unused";
+
 const MOST_CHARS: usize = 160;
 const COMMUTATIVE: [&str; 6] = ["AND", "OR", "=", "<>", "+", "*"];
 
@@ -17,6 +22,8 @@ pub struct Term {
     pub text: Arc<str>,
     /// Whether it would be another in another time zone.
     pub has_zone: bool,
+    /// It grows with the types, which the hash leaves out where they make no difference to the values.
+    pub width: u32,
 }
 
 impl Display for Term {
@@ -33,15 +40,24 @@ impl Term {
     ) -> Self {
         let (mut hasher, mut text) = (Xxh3::new(), text.to_string());
         hasher.update(tag.to_string().as_bytes());
-        let mut has_zone = false;
+        let (mut has_zone, mut width) = (false, 0_u32);
         for part in parts {
             hasher.update(&part.hash.to_le_bytes());
             has_zone |= part.has_zone;
+            width = width.saturating_add(part.width);
         }
         if let Some((end, _)) = text.char_indices().nth(MOST_CHARS) {
             text.replace_range(end.., "...");
         }
-        Self { hash: hasher.digest(), text: text.into(), has_zone }
+        Self { hash: hasher.digest(), text: text.into(), has_zone, width }
+    }
+
+    pub(super) fn unused() -> Self {
+        Self { hash: 0, ..Self::leaf("nothing") }
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        self.hash == 0
     }
 
     pub(super) fn leaf(text: impl Display) -> Self {
@@ -68,14 +84,16 @@ impl Term {
         match &expr.kind {
             ExprKind::Column(column) => columns[*column].clone(),
             ExprKind::Literal(_) => Self::leaf(expr.show(&|_| String::new())),
+            ExprKind::Call(..) if let Some(value) = widened(expr) => Self::without_text(value, columns),
             ExprKind::Call(function, arguments) => {
                 let mut arguments: Vec<_> =
                     arguments.iter().map(|argument| Self::without_text(argument, columns)).collect();
                 if COMMUTATIVE.contains(&function.name()) {
                     arguments.sort_by_key(|argument| argument.hash);
                 }
-                let call =
-                    Self::new("", format_args!("{} {}", function.name(), expr.data_type.kind), &arguments);
+                let is_cast = function.name().ends_with("CAST");
+                let kind = if is_cast { expr.data_type.kind.clone() } else { widest_kind(&expr.data_type) };
+                let call = Self::new("", format_args!("{} {kind}", function.name()), &arguments);
                 Self { has_zone: call.has_zone || reads_zone(expr), ..call }
             }
         }
@@ -85,6 +103,14 @@ impl Term {
     pub(super) fn within(&self, rows: &Self) -> Self {
         Self::new(self, "within", [self, rows])
     }
+}
+
+/// The value of a cast that only gives it more room.
+fn widened(cast: &Expr) -> Option<&Expr> {
+    let Some(("CAST", [value])) = cast.as_call() else { return None };
+    let (from, to) = (&value.data_type, &cast.data_type);
+    let has_room = if from.is_numeric() { width(from) <= width(to) } else { to.kind == widest_kind(to) };
+    (widest_kind(from) == widest_kind(to) && has_room).then_some(value)
 }
 
 /// Whether a call turns an instant into a local time, or the other way round.

@@ -82,6 +82,8 @@ pub(crate) struct Run {
     pub(crate) target: Option<Target>,
     pub(crate) query: Query,
     pub(crate) span: Span,
+    /// As a [definition](crate::Definition) has it.
+    pub(crate) text: String,
 }
 
 /// What follows INSERT.
@@ -107,6 +109,8 @@ pub(crate) struct CreateTable {
     pub(crate) primary_key: Vec<Name>,
     pub(crate) partitioned_by: Vec<Name>,
     pub(crate) options: Options,
+    /// The last token before the options, and the first after them.
+    pub(crate) around_options: [Span; 2],
     pub(crate) like: Option<Like>,
     pub(crate) query: Option<Query>,
 }

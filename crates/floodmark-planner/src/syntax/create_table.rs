@@ -14,6 +14,7 @@ impl Parser<'_> {
             primary_key: Vec::new(),
             partitioned_by: Vec::new(),
             options: Vec::new(),
+            around_options: Default::default(),
             like: None,
             query: None,
         };
@@ -30,7 +31,9 @@ impl Parser<'_> {
         }
         table.partitioned_by =
             self.after("PARTITIONED BY", |parser| parser.tuple(Self::name))?.unwrap_or_default();
+        let before_options = self.last();
         table.options = self.after("WITH", Self::options)?.unwrap_or_default();
+        table.around_options = [before_options, self.here()];
         table.like = self.after("LIKE", Self::like)?;
         table.query = self.after("AS", Self::query)?;
         Ok(table)

@@ -3,7 +3,7 @@
 use floodmark_base::options::closest;
 
 use super::ast::{Name, Options, Path, Statement};
-use super::tokens::{Kind, Token, tokenize};
+use super::tokens::{HINT_END, HINT_START, Kind, Token, tokenize};
 use crate::limits::Limits;
 use crate::problems::{Problems, Result, invalid};
 use crate::{Diagnostic, SourceText, Span};
@@ -32,6 +32,7 @@ pub(crate) struct Parser<'a> {
 /// One statement, or why it cannot be read.
 pub(crate) struct Parsed {
     pub(crate) statement: Result<Statement>,
+    pub(crate) span: Span,
     pub(crate) remarks: Vec<Diagnostic>,
     /// The table or view that it declares, known even if the rest is wrong.
     pub(crate) declared: Option<Path>,
@@ -60,9 +61,11 @@ impl<'a> Parser<'a> {
             return None;
         }
         self.limits = limits;
+        let start = self.here();
         let statement = self.terminated(Self::statement);
         Some(Parsed {
             statement,
+            span: self.since(start),
             remarks: std::mem::take(&mut self.remarks),
             declared: self.declared.take(),
             called: std::mem::take(&mut self.called),
@@ -114,7 +117,31 @@ impl<'a> Parser<'a> {
 
     /// From `start` to the last token that was read.
     pub(super) fn since(&self, start: Span) -> Span {
-        start.to(self.tokens[self.position.saturating_sub(1)].span)
+        start.to(self.last())
+    }
+
+    /// The last token that was read.
+    pub(super) fn last(&self) -> Span {
+        self.tokens[self.position.saturating_sub(1)].span
+    }
+
+    /// The tokens within a span, without comments or hints that have options.
+    pub(crate) fn bare_text(&self, span: Span) -> String {
+        let first = self.tokens.partition_point(|token| token.span.start < span.start);
+        let tokens = &self.tokens[first..];
+        let tokens = &tokens[..tokens.partition_point(|token| token.span.end <= span.end)];
+        let is = |token: &Token, word: &str| {
+            matches!(token.kind, Kind::Word | Kind::Symbol | Kind::QuotedName) && token.text.eq_ignore_ascii_case(word)
+        };
+        let (mut text, mut end) = (String::new(), span.start);
+        for part in tokens.chunk_by(|before, after| !is(after, HINT_START) && !is(before, HINT_END)) {
+            let has_options = is(&part[0], HINT_START) && part.iter().any(|token| is(token, "OPTIONS"));
+            for token in part.iter().filter(|_| !has_options) {
+                text.extend((std::mem::replace(&mut end, token.span.end) < token.span.start).then_some(' '));
+                text.extend(self.script.get(token.span));
+            }
+        }
+        text
     }
 
     /// Whether the token `count` ahead is this keyword or symbol.

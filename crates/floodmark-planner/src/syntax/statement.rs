@@ -198,7 +198,7 @@ impl Parser<'_> {
             let action = self.advance().text.to_uppercase();
             self.refuse(conflict, format!("ON CONFLICT DO {action}"), "the latest row of a key always wins");
         }
-        Ok(Run { target, query, span })
+        Ok(Run { target, query, span, text: self.bare_text(self.since(start)) })
     }
 
     fn target(&mut self) -> Result<Target> {

@@ -203,7 +203,7 @@ impl<'a> LaterStages<'_, 'a> {
 impl Downstream for LaterStages<'_, '_> {
     fn bound(&self, stage: usize) -> (Point, bool) {
         let sequencer = &self.stage(stage).sequencer;
-        (sequencer.bound(), sequencer.channels.is_quiet())
+        (sequencer.bound(), sequencer.is_quiet())
     }
 
     fn wait(

@@ -9,7 +9,7 @@
 //!
 //! One checkpoint is finished before the next begins.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 
 use super::discovery::{KnownSource, after};
 use super::message::{Barrier, Command, Reply, WorkerSnapshot};
+use super::rebuild::{READ_SO_FAR, ReadSoFar};
 use super::shared::Environment;
 use super::snapshot::{self, RUN, SINK, SOURCE, SourceSnapshot};
 use super::{Topology, state_assignment, unclaimed_output};
@@ -73,6 +74,8 @@ struct Round {
     started: Instant,
     /// How many workers have yet to be ready for it.
     unprepared: usize,
+    /// Whether every worker had read all that it is to read.
+    follows_input: bool,
     snapshots: Vec<WorkerSnapshot>,
 }
 
@@ -80,6 +83,8 @@ pub(super) struct Coordinator<'a> {
     env: Environment<'a>,
     mailbox: &'a Mailbox,
     sources: Vec<KnownSource<'a>>,
+    /// The front end's section.
+    annotation: Option<Section>,
     last_checkpoint: u64,
     next_barrier: Option<Instant>,
     /// Whether one is to start as soon as `rested_at` has come.
@@ -97,12 +102,14 @@ impl<'a> Coordinator<'a> {
         env: Environment<'a>,
         mailbox: &'a Mailbox,
         restored: Option<&Checkpoint>,
+        annotation: Option<Section>,
     ) -> Result<Self> {
         let (topology, settings) = (env.topology(), env.shared.settings);
         let mut coordinator = Self {
             env,
             mailbox,
             sources: Vec::new(),
+            annotation,
             last_checkpoint: env.shared.run.restored_checkpoint,
             next_barrier: settings.checkpoint_interval.and_then(after),
             is_checkpoint_wanted: false,
@@ -114,9 +121,8 @@ impl<'a> Coordinator<'a> {
         };
         for (node, source) in topology.sources() {
             let mut known = KnownSource::new(node, source.as_ref(), env.context.workers);
-            let changes = Arc::new(known.start(env, restored)?);
-            let (stage, may_grow) = (coordinator.sources.len(), known.next_discovery.is_some());
-            mailbox.command(Command::Partitions { stage, changes, may_grow });
+            let ((changes, may_grow), stage) = (known.start(env, restored)?, coordinator.sources.len());
+            mailbox.command(Command::Partitions { stage, changes: changes.into(), may_grow });
             coordinator.sources.push(known);
         }
         restored.map(|checkpoint| unclaimed_output::recover(env, checkpoint)).transpose()?;
@@ -243,8 +249,24 @@ impl<'a> Coordinator<'a> {
         // No rows wait for the last one, and one at the very start has nothing to save.
         let prepares = self.env.context.is_checkpointing && !is_last && self.is_running;
         let unprepared = if prepares { self.env.context.workers } else { 0 };
-        self.round = Some(Round { barrier, started: Instant::now(), unprepared, snapshots: Vec::new() });
+        let follows_input = self.ended_workers == self.env.context.workers;
+        self.round = Some(Round { barrier, started: Instant::now(), unprepared, follows_input, snapshots: Vec::new() });
         self.mailbox.command(if prepares { Command::PrepareBarrier } else { Command::Barrier(barrier) });
+    }
+
+    /// The sections that say how much each source has given. It has given `records` in this run.
+    fn for_rebuilds(&self, records: &[u64], follows_input: bool) -> Result<Vec<Section>> {
+        let (mut sections, mut totals) = (Vec::new(), Vec::new());
+        for (known, records) in self.sources.iter().zip(records) {
+            let name = self.env.topology().state_names[known.node].as_str();
+            let records = known.read_so_far.records.map(|before| before + records);
+            let read = ReadSoFar { first_cursors: known.read_so_far.first_cursors.clone(), records };
+            sections.push(Section { name: snapshot::section_name(READ_SO_FAR, name), bytes: snapshot::encode(&read)? });
+            totals.push((name, records.unwrap_or_default()));
+        }
+        let replay = self.env.shared.settings.replay();
+        sections.extend(replay.map(|replay| replay.progress(self.env, &totals, follows_input)).transpose()?);
+        Ok(sections)
     }
 
     /// Stores the checkpoint and commits its output. It returns whether every source had ended.
@@ -257,10 +279,12 @@ impl<'a> Coordinator<'a> {
         let mut written_bytes = round.snapshots.iter().map(|snapshot| snapshot.written_bytes).sum();
         let longest_pause =
             round.snapshots.iter().map(|snapshot| snapshot.longest_pause).max().unwrap_or_default();
+        let mut records = vec![0; sources.len()];
         for snapshot in round.snapshots {
-            for (source, (partitions, has_ended)) in sources.iter_mut().zip(snapshot.sources) {
-                source.partitions.extend(partitions);
-                source.has_ended &= has_ended;
+            for (stage, share) in snapshot.sources.into_iter().enumerate() {
+                sources[stage].partitions.extend(share.partitions);
+                sources[stage].has_ended &= share.has_ended;
+                records[stage] += share.records;
             }
             files.extend(snapshot.files);
             committables.extend(snapshot.committables);
@@ -275,7 +299,9 @@ impl<'a> Coordinator<'a> {
                 sections.push(section(SOURCE, known.node, snapshot::encode(source)?));
             }
             sections.extend(committables.iter().map(|(node, bytes)| section(SINK, *node, bytes.0.clone())));
+            sections.extend(self.for_rebuilds(&records, round.follows_input)?);
             sections.extend(state_assignment::sections(topology)?);
+            sections.extend(topology.attachments.iter().chain(&self.annotation).cloned());
             sections.push(Section { name: RUN.to_owned(), bytes: snapshot::encode(&env.shared.run.serial)? });
             // After a rescaling, several workers may name one file.
             files.sort();
@@ -298,7 +324,7 @@ impl<'a> Coordinator<'a> {
             .map(|checkpoint| unclaimed_output::mark_committed(checkpoint, env.shared.settings))
             .transpose()?;
         let has_finished = sources.iter().all(|source| source.has_ended);
-        for (known, source) in self.sources.iter().zip(sources) {
+        for (known, source) in self.sources.iter().zip(sources).filter(|_| !env.context.is_replaying) {
             let partitions = source.partitions.into_iter();
             let partitions: Vec<_> =
                 partitions.map(|stored| Partition { name: stored.name, cursor: stored.cursor.0 }).collect();

@@ -1,6 +1,6 @@
 //! Which partitions a source has: those of a checkpoint, and those that are found later.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -9,6 +9,7 @@ use floodmark_state::checkpoint::Checkpoint;
 use floodmark_time::EpochMillis;
 
 use super::message::{Blob, PartitionChanges};
+use super::rebuild::ReadSoFar;
 use super::shared::Environment;
 use super::snapshot::{self, PartitionSnapshot, SOURCE, SourceSnapshot};
 use crate::Source;
@@ -26,6 +27,8 @@ pub(super) struct KnownSource<'a> {
     pub(super) next_discovery: Option<Instant>,
     /// For each worker that is caught up, its highest watermark.
     pub(super) caught_up: Vec<Option<EpochMillis>>,
+    /// Its count of records is that at the start of this run.
+    pub(super) read_so_far: ReadSoFar,
 }
 
 impl<'a> KnownSource<'a> {
@@ -38,15 +41,45 @@ impl<'a> KnownSource<'a> {
             next_index: 0,
             next_discovery: None,
             caught_up: vec![None; workers],
+            read_so_far: ReadSoFar::default(),
         }
     }
 
-    /// The partitions to start with.
+    /// The partitions to start with, and whether the source may get more.
     pub(super) fn start(
         &mut self,
         env: Environment<'_>,
         restored: Option<&Checkpoint>,
-    ) -> Result<PartitionChanges> {
+    ) -> Result<(PartitionChanges, bool)> {
+        let (name, replay) = (&env.topology().state_names[self.node], env.shared.settings.replay());
+        let is_counted = replay.is_some() || snapshot::sections(restored, SOURCE, name).is_empty();
+        let from_nothing = ReadSoFar { records: is_counted.then_some(0), ..ReadSoFar::default() };
+        self.read_so_far = ReadSoFar::of(restored, name)?.unwrap_or(from_nothing);
+        if let Some(replay) = replay.filter(|replay| !replay.reads_as_new(name)) {
+            return replay.partitions(env, self, restored);
+        }
+        let changes = self.restore_and_look(env, restored)?;
+        let may_grow = self.next_discovery.is_some();
+        self.next_discovery.take_if(|_| replay.is_some());
+        Ok((changes, may_grow))
+    }
+
+    /// By index: the partitions of a checkpoint that still exist, with their present names.
+    pub(super) fn as_they_are(&self, env: Environment<'_>, checkpoint: &Checkpoint) -> Result<BTreeMap<u32, Partition>> {
+        let mut source = Self::new(self.node, self.source, 0);
+        let PartitionChanges { added, amended, gone } = source.restore_and_look(env, Some(checkpoint))?;
+        let partition = |stored: PartitionSnapshot| (stored.index, Partition { name: stored.name, cursor: stored.cursor.0 });
+        let mut partitions: BTreeMap<_, _> = added.into_iter().map(partition).collect();
+        for amendment in amended {
+            if let Some(partition) = partitions.get_mut(&amendment.index) {
+                *partition = Partition { cursor: self.source.amend(&partition.cursor, &amendment)?, name: amendment.name };
+            }
+        }
+        gone.iter().for_each(|index| _ = partitions.remove(index));
+        Ok(partitions)
+    }
+
+    fn restore_and_look(&mut self, env: Environment<'_>, restored: Option<&Checkpoint>) -> Result<PartitionChanges> {
         let topology = env.topology();
         let stored = snapshot::sections(restored, SOURCE, &topology.state_names[self.node]).pop();
         let stored: Option<SourceSnapshot> =
@@ -57,6 +90,9 @@ impl<'a> KnownSource<'a> {
         let gone =
             partitions.iter().filter(|partition| is_forgotten(partition)).map(|partition| partition.index);
         let mut changes = PartitionChanges { gone: gone.collect(), added: partitions, amended: Vec::new() };
+        if has_ended && env.shared.settings.rebuild_step.is_some() {
+            return Ok(changes);
+        }
         if has_ended {
             env.context.monitor.notice(&format!(
                 "{} had ended by the checkpoint; to read it again, use another checkpoint location",
@@ -176,6 +212,7 @@ impl<'a> KnownSource<'a> {
         let mut new = Vec::new();
         for partition in found {
             if self.names.insert(partition.name.clone()) {
+                self.read_so_far.first_cursors.insert(self.next_index, Blob(partition.cursor.clone()));
                 new.push(unread(self.next_index, partition, is_new_job));
                 self.next_index += 1;
             }

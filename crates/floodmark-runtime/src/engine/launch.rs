@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use floodmark_base::{Result, io_error};
 use floodmark_state::budget::Budget;
-use floodmark_state::checkpoint::{Checkpoint, Claim, random_id};
+use floodmark_state::checkpoint::{Checkpoint, Claim, Section, random_id};
 use floodmark_state::store::SAVEPOINT;
 use floodmark_state::{StateResources, Storage};
 
@@ -33,6 +33,8 @@ pub(crate) struct Launch<'a> {
 pub(super) struct Start {
     pub(super) run: Run,
     pub(super) checkpoint: Option<Checkpoint>,
+    /// The front end's section, on the coordinator's machine.
+    pub(super) annotation: Option<Section>,
 }
 
 impl Start {
@@ -51,6 +53,7 @@ impl Start {
         Ok(Self {
             run: Run { job_id, attempt, restored_checkpoint, serial, restored_serial },
             checkpoint: latest,
+            annotation: None,
         })
     }
 }
@@ -79,13 +82,19 @@ impl Launch<'_> {
 
         let (mut claim, monitor) = (store.claim()?, &self.context.monitor);
         claim.notice.iter().for_each(|notice| monitor.notice(notice));
+        let annotation = takeover::annotation(self.settings, claim.latest.as_ref())?;
         if let Some(checkpoint) = &mut claim.latest {
             takeover::fit(self.topology, self.settings, checkpoint)?
                 .iter()
                 .for_each(|notice| monitor.notice(notice));
             monitor.note_restore(checkpoint.id);
         }
-        Start::new(claim)
+        Ok(Start { annotation, ..Start::new(claim)? })
+    }
+
+    pub(crate) fn check_for_rebuild(&self) -> Result<()> {
+        let shared = self.shared(Run::default(), 0..self.settings.workers);
+        takeover::check_for_rebuild(Environment { shared: &shared, context: self.context })
     }
 
     fn shared(&self, run: Run, local_workers: Range<usize>) -> Shared<'_> {
@@ -115,7 +124,7 @@ impl Launch<'_> {
     /// the sinks have recovered before `connect` is called.
     pub(super) fn run_workers(
         &self,
-        Start { run, checkpoint }: Start,
+        Start { run, checkpoint, annotation }: Start,
         local_workers: Range<usize>,
         workers: usize,
         connect: impl FnOnce(&Run, Option<&Checkpoint>) -> Result<Vec<Endpoint>>,
@@ -140,7 +149,7 @@ impl Launch<'_> {
             if let Some(store) = self.settings.checkpoint_store.as_ref().filter(|_| !coordinates) {
                 store.check_claim(&shared.run.job_id, shared.run.attempt)?;
             }
-            let coordinator = coordinates.then(|| Coordinator::start(env, &mailbox, checkpoint.as_deref()));
+            let coordinator = coordinates.then(|| Coordinator::start(env, &mailbox, checkpoint.as_deref(), annotation));
             Ok((coordinator.transpose()?, connect(&shared.run, checkpoint.as_deref())?))
         };
         let outcome =

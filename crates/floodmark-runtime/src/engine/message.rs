@@ -145,8 +145,8 @@ pub(super) enum Reply {
 /// One worker's share of a checkpoint.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct WorkerSnapshot {
-    /// By stage: the source's partitions, and whether it has ended on this worker.
-    pub(super) sources: Vec<(Vec<PartitionSnapshot>, bool)>,
+    /// By stage.
+    pub(super) sources: Vec<SourceShare>,
     /// What it has yet to upload.
     #[serde(skip)]
     pub(super) state: WorkerState,
@@ -159,6 +159,15 @@ pub(super) struct WorkerSnapshot {
     pub(super) committables: Vec<(usize, Blob)>,
     /// Whether any sink got rows in this epoch.
     pub(super) has_output: bool,
+}
+
+/// What one worker has of a source at a barrier.
+#[derive(Serialize, Deserialize)]
+pub(super) struct SourceShare {
+    pub(super) partitions: Vec<PartitionSnapshot>,
+    pub(super) has_ended: bool,
+    /// The rows and skipped records of this run.
+    pub(super) records: u64,
 }
 
 /// Bytes that are serialized in one piece rather than one by one.

@@ -22,6 +22,7 @@ mod message;
 mod operator_stage;
 mod partition;
 mod partition_watermarks;
+pub mod rebuild;
 mod results;
 mod sequencer;
 mod shared;

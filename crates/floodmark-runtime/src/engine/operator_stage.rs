@@ -54,6 +54,8 @@ pub(super) struct OperatorStage<'a> {
     pub(super) sequencer: Sequencer<'a>,
     body: Body,
     pub(super) chain: Chain<'a>,
+    /// Whether it must keep all that it has, while a rebuild corrects the sinks.
+    is_paused: bool,
     watermark: EpochMillis,
     /// The last point that the releases had come to.
     released: Point,
@@ -78,6 +80,10 @@ impl<'a> OperatorStage<'a> {
             && stage.passes_on_time_rows
         {
             sequencer = sequencer.passing_on_time_rows(event_times.as_ref(), stage.lag_ms);
+        }
+        let settings = env.shared.settings;
+        if let Some(watermark) = settings.replay().and_then(|replay| replay.last_watermark(env.topology(), stage.node)) {
+            sequencer = sequencer.stopping_at(watermark);
         }
         let body = match &env.topology().nodes[stage.node].kind {
             _ if !is_keyed && env.context.worker > 0 => Body::Elsewhere,
@@ -115,6 +121,7 @@ impl<'a> OperatorStage<'a> {
             sequencer,
             body,
             chain: Chain::new(env, index, senders)?,
+            is_paused: settings.is_correcting() && !env.topology().nodes[stage.node].is_correcting(),
             watermark: MIN_WATERMARK,
             released: Point::START,
             senders_in_pieces: vec![Point::END; stage.edge_inputs.len() * env.context.workers],
@@ -196,12 +203,12 @@ impl<'a> OperatorStage<'a> {
         self.sequencer.add_steps(message.steps);
         self.sequencer.channels.advance(message.edge, message.sender, message.progress);
         self.chain.activations = self.sequencer.channels.activations();
-        self.chain.is_quiet = self.sequencer.channels.is_quiet();
+        self.chain.is_quiet = self.sequencer.is_quiet();
         Ok(())
     }
 
     fn drain(&mut self, later: &mut LaterStages<'_, 'a>) -> Result<()> {
-        while !self.env.shared.signals.is_aborted() {
+        while !self.env.shared.signals.is_aborted() && !self.is_paused {
             let release =
                 self.env.call(self.stage.node, &mut self.activity.busy, || self.sequencer.release())?;
             if let Frontier::At(point) = self.sequencer.released() {
@@ -231,6 +238,7 @@ impl<'a> OperatorStage<'a> {
     /// When the stage has something to do by the clock.
     pub(super) fn next_tick(&self) -> Option<EpochMillis> {
         match &self.body {
+            _ if self.is_paused => None,
             Body::Operator { operator, .. } => operator.next_call(),
             Body::Generator { generator, .. } => generator.next_tick(),
             Body::Elsewhere => None,

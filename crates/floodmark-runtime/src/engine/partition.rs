@@ -69,6 +69,8 @@ pub(super) struct OwnedPartition {
     pub(super) has_read_end: bool,
     /// Whether its source no longer has it, so that it ends as soon as its reader has nothing.
     pub(super) is_gone: bool,
+    /// Whether a replay has read all that it is to read of it.
+    pub(super) is_at_cut: bool,
     pub(super) queue: VecDeque<QueuedChunk>,
     pub(super) chunk_bytes: usize,
     pub(super) caught_up_since: Option<EpochMillis>,
@@ -106,6 +108,7 @@ impl OwnedPartition {
             is_awake: false,
             has_read_end: false,
             is_gone: false,
+            is_at_cut: false,
             queue: VecDeque::new(),
             chunk_bytes: 0,
             caught_up_since: None,

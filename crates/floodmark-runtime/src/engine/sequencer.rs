@@ -100,6 +100,8 @@ pub(super) struct Sequencer<'a> {
     /// The input, rows and positions of the runs that wait for nothing.
     on_time: VecDeque<(usize, AnyBatch, Positions)>,
     pub(super) channels: InputChannels,
+    /// Nothing after this is released.
+    ceiling: Point,
     runs: hashbrown::HashMap<u64, HeldRun>,
     queue: BinaryHeap<Reverse<Head>>,
     step_lists: BTreeMap<u64, Arc<[EpochMillis]>>,
@@ -132,6 +134,7 @@ impl<'a> Sequencer<'a> {
             on_time_test: None,
             on_time: VecDeque::new(),
             channels,
+            ceiling: Point::END,
             runs: hashbrown::HashMap::new(),
             queue: BinaryHeap::new(),
             step_lists: BTreeMap::new(),
@@ -151,6 +154,16 @@ impl<'a> Sequencer<'a> {
     /// Releases at once, and so out of turn, each row that is not behind the watermark at its position.
     pub(super) fn passing_on_time_rows(self, event_times: &'a EventTimes, lag_ms: i64) -> Self {
         Self { on_time_test: Some(OnTimeTest { event_times, lag_ms }), ..self }
+    }
+
+    /// Releases no step past this watermark, nor any row that comes after one.
+    pub(super) fn stopping_at(self, watermark: EpochMillis) -> Self {
+        Self { ceiling: Point { watermark, ..Point::END }, ..self }
+    }
+
+    /// Whether its [bound](Self::bound) may stand for long.
+    pub(super) fn is_quiet(&self) -> bool {
+        self.channels.is_quiet() || (self.ceiling < Point::END && self.bound() == self.ceiling)
     }
 
     pub(super) fn add_rows(&mut self, input: usize, batch: AnyBatch, positions: Positions) -> Result<()> {
@@ -240,8 +253,8 @@ impl<'a> Sequencer<'a> {
     /// No sender will send anything before this, as far as anyone need wait for it.
     pub(super) fn bound(&self) -> Point {
         match self.channels.frontier() {
-            Frontier::At(point) => point,
-            Frontier::Idle | Frontier::End => Point::END,
+            Frontier::At(point) => point.min(self.ceiling),
+            Frontier::Idle | Frontier::End => self.ceiling,
         }
     }
 
@@ -255,7 +268,10 @@ impl<'a> Sequencer<'a> {
     pub(super) fn released(&self) -> Frontier {
         let on_time = self.on_time.iter().filter_map(|(_, _, positions)| positions.point(0));
         let next = on_time.chain(self.next_point()).min();
-        next.map_or(self.channels.frontier(), |point| Frontier::At(point.min(self.bound())))
+        match (next, self.channels.frontier()) {
+            (Some(point), _) | (None, Frontier::At(point)) => Frontier::At(point.min(self.bound())),
+            (None, frontier) => frontier,
+        }
     }
 
     /// The next events, unless everything has to wait.
@@ -312,7 +328,7 @@ impl<'a> Sequencer<'a> {
             }
         }
         self.due_steps.extend(Some(self.unlisted_through.min(bound)).filter(|step| *step > self.step));
-        if self.channels.frontier() == Frontier::End && self.step < MAX_WATERMARK {
+        if self.channels.frontier() == Frontier::End && self.step < MAX_WATERMARK && bound == MAX_WATERMARK {
             self.due_steps.push(MAX_WATERMARK);
         }
         if self.due_steps.len() > known {

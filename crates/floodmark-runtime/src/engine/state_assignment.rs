@@ -7,7 +7,7 @@
 //! So a checkpoint also says where each such node's rows come from and where they go, and a restore matches nodes by that.
 //! Before that, [descriptors](crate::descriptor) decide which nodes can take a state at all.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use floodmark_base::Result;
 use floodmark_state::checkpoint::{Checkpoint, Section};
@@ -19,7 +19,7 @@ use super::snapshot::{
     self, DESCRIPTORS, InputSnapshot, OF_OPERATOR, OPERATOR, SINK, STATE_ORIGINS, section_name,
 };
 use crate::descriptor::Descriptor;
-use crate::graph::{AUXILIARY, NodeKind};
+use crate::graph::{AUXILIARY, CORRECTIONS, NodeKind};
 
 /// A node that has state. Checkpoints hold these.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -39,9 +39,17 @@ struct Holder {
     /// It is stored in a section of its own, which format 1 lacks.
     #[serde(skip)]
     descriptor: Option<Descriptor>,
+    /// In the present job.
+    #[serde(skip)]
+    node: usize,
 }
 
 impl Holder {
+    /// The first word of its name, such as `TUMBLE`.
+    fn operator(&self) -> Option<&str> {
+        self.name.strip_prefix(AUXILIARY).unwrap_or(&self.name).split([' ', ':']).next()
+    }
+
     /// Whether a node has the layout of this stored state, and passes a test of their descriptors.
     fn fits(&self, present: &Self, test: fn(&Descriptor, &Descriptor) -> bool) -> bool {
         let has_name = self.name == present.name;
@@ -49,20 +57,12 @@ impl Holder {
             _ if self.kind != present.kind => false,
             // The state of a source that is gone may serve the source that replaces it.
             Some((stored, own)) if self.kind == OPERATOR && !self.sources.is_empty() => {
-                let is_alike = self.name.starts_with(AUXILIARY) == present.name.starts_with(AUXILIARY);
+                let is_alike = self.name.starts_with(AUXILIARY) == present.name.starts_with(AUXILIARY)
+                    && self.operator() == present.operator();
                 (has_name || (is_alike && stored.shape == own.shape)) && test(stored, own)
             }
             _ => has_name,
         }
-    }
-
-    /// What has changed, if a node is likely to be the successor of this stored one.
-    fn change_to(&self, present: &Self) -> Option<String> {
-        let (stored, own) = self.descriptor.as_ref()?.change_to(present.descriptor.as_ref()?)?;
-        let or_none = |text: &str| if text.is_empty() { "none".to_owned() } else { text.to_owned() };
-        let (was, is) = (or_none(&stored.text), or_none(&own.text));
-        let is = if was == is { "the same of other rows" } else { &is };
-        Some(format!("{} was: {was}; is now: {is}", stored.role))
     }
 }
 
@@ -99,8 +99,10 @@ fn holders(topology: &Topology) -> Vec<Holder> {
         onward: hash(&readers[node]),
         destination: hash(&sinks[node]),
         descriptor: nodes[node].descriptor.clone(),
+        node,
     };
-    snapshot::nodes_with_state(topology).map(holder).collect()
+    let is_known_by_name = |node: usize| topology.state_names[node].starts_with(CORRECTIONS);
+    snapshot::nodes_with_state(topology).filter(|(_, node)| !is_known_by_name(*node)).map(holder).collect()
 }
 
 /// Stored hashes are compared with new ones, so they must not change with the version of the snapshots.
@@ -117,6 +119,13 @@ pub(super) fn sections(topology: &Topology) -> Result<[Section; 2]> {
         Section { name: STATE_ORIGINS.to_owned(), bytes: snapshot::encode(&holders)? },
         Section { name: DESCRIPTORS.to_owned(), bytes: snapshot::encode(&descriptors)? },
     ])
+}
+
+/// The sources before each operator of a checkpoint, by the name of its state.
+pub(super) fn sources_of_operators(checkpoint: &Checkpoint) -> Result<BTreeMap<String, BTreeSet<String>>> {
+    let stored = checkpoint.sections_named(STATE_ORIGINS).last().map(snapshot::decode::<Vec<Holder>>);
+    let operators = stored.transpose()?.into_iter().flatten().filter(|holder| holder.kind == OPERATOR);
+    Ok(operators.map(|holder| (holder.numbered_name, holder.sources)).collect())
 }
 
 fn take_stored(checkpoint: &mut Checkpoint) -> Result<Vec<Holder>> {
@@ -155,10 +164,16 @@ fn group(stored: &[Holder], present: &[Holder]) -> Vec<SameNamedNodes> {
 #[derive(Default)]
 pub(super) struct Assignment {
     pub(super) notices: Vec<String>,
-    /// By the name of a state that has no node any more: what has changed in it.
-    pub(super) changes: HashMap<String, String>,
-    /// The sinks whose updates would no longer match what they have been given, each with what has changed.
-    pub(super) changed_sinks: Vec<(String, String)>,
+    /// By node: the stored state that it has been given.
+    pub(super) kept: HashMap<usize, Predecessor>,
+    /// By node: the one that it has replaced, and cannot use.
+    pub(super) replaced: HashMap<usize, Predecessor>,
+}
+
+/// A stored state or sink.
+pub(super) struct Predecessor {
+    pub(super) name: String,
+    pub(super) descriptor: Option<Descriptor>,
 }
 
 /// Gives each state in a checkpoint the name that its node has now, and a state that has no node a name that none has.
@@ -188,23 +203,24 @@ pub(super) fn rename_states(topology: &Topology, checkpoint: &mut Checkpoint) ->
     for (state, node) in groups.iter().flat_map(|group| &group.pairs) {
         rename(state, &node.numbered_name);
         move_held_columns(topology, checkpoint, state, node)?;
-        if state.kind == SINK && !state.sources.is_empty() {
-            assignment
-                .changed_sinks
-                .extend(state.change_to(node).map(|change| (node.numbered_name.clone(), change)));
-        }
+        // A sink whose sources are all gone has other rows by its user's leave.
+        let descriptor = state.descriptor.clone().filter(|_| state.kind != SINK || !state.sources.is_empty());
+        assignment.kept.insert(node.node, Predecessor { name: state.numbered_name.clone(), descriptor });
     }
     let mut new_nodes: Vec<_> = groups.iter().flat_map(|group| &group.present).collect();
     for state in groups.iter().flat_map(|group| &group.stored) {
         let has_namesake = present.iter().any(|node| node.kind == state.kind && node.name == state.name);
         let name = format!("{}{}", state.numbered_name, if has_namesake { " as it was" } else { "" });
         rename(state, &name);
-        new_nodes.sort_by_key(|node| (node.name != state.name, node.destination != state.destination));
-        let operator = |holder: &Holder| holder.name.split([' ', ':']).next().map(str::to_owned);
-        let successor = new_nodes.iter().find(|node| operator(node) == operator(state));
-        assignment
-            .changes
-            .extend(successor.and_then(|node| state.change_to(node)).map(|change| (name, change)));
+        new_nodes.sort_by_key(|node| (node.destination != state.destination, node.name != state.name));
+        let is_successor = |node: &&Holder| {
+            let is_described = [state, node].iter().all(|own| own.kind == OPERATOR && own.descriptor.is_some());
+            let is_auxiliary = [state, node].iter().any(|own| own.name.starts_with(AUXILIARY));
+            is_described && !is_auxiliary && node.operator() == state.operator()
+        };
+        if let Some(successor) = new_nodes.iter().position(is_successor).map(|index| new_nodes.remove(index)) {
+            assignment.replaced.insert(successor.node, Predecessor { name, descriptor: state.descriptor.clone() });
+        }
     }
     for section in &mut checkpoint.sections {
         new_names.get(&section.name).into_iter().for_each(|name| section.name.clone_from(name));
@@ -220,11 +236,14 @@ fn move_held_columns(
     node: &Holder,
 ) -> Result<()> {
     let Some((stored, own)) = state.descriptor.as_ref().zip(node.descriptor.as_ref()) else { return Ok(()) };
-    let is_own = |stage: &usize| topology.state_names[topology.stages[*stage].node] == node.numbered_name;
-    let Some(stage) = (0..topology.stages.len()).find(is_own) else { return Ok(()) };
+    let stage = topology.stages.iter().position(|stage| stage.node == node.node);
+    let Some(stage) = stage.filter(|_| stored.inputs != own.inputs || !stored.is_identical(own) || state.name != node.name)
+    else {
+        return Ok(());
+    };
     let name = section_name(OPERATOR, &state.numbered_name);
     for (input, exchange) in topology.exchanges(stage).0.iter().enumerate() {
-        let Some(columns) = stored.moved_columns(own, input) else { continue };
+        let Some(columns) = stored.places_of_columns(own, input) else { continue };
         for section in checkpoint.sections.iter_mut().filter(|section| section.name == name) {
             let mut held: InputSnapshot = snapshot::decode(&section.bytes)?;
             for (_, rows, _) in held.runs.iter_mut().filter(|(other, ..)| *other == input) {
@@ -306,6 +325,7 @@ mod tests {
                 onward: node.as_bytes()[1].into(),
                 destination: 0,
                 descriptor: None,
+                node: 0,
                 sources: [node[2..].to_owned()].into(),
             };
             nodes.split(' ').map(holder).collect()

@@ -4,7 +4,7 @@
 //! is tried first, in ways that the other run does not notice.
 
 use floodmark_base::{Result, error};
-use floodmark_state::checkpoint::Checkpoint;
+use floodmark_state::checkpoint::{Checkpoint, Section};
 use floodmark_state::{KeyGroup, StateBackend, migration};
 
 use super::discovery::KnownSource;
@@ -21,12 +21,29 @@ pub(super) fn fit(
     settings: &Settings,
     checkpoint: &mut Checkpoint,
 ) -> Result<Vec<String>> {
-    Fit::of(topology, checkpoint)?.check(topology, settings, checkpoint)
+    let Some(replay) = settings.replay() else {
+        return Fit::of(topology, checkpoint)?.check(topology, settings, checkpoint);
+    };
+    replay.take_over(checkpoint)?;
+    Fit::of(topology, checkpoint).map(|_| Vec::new())
+}
+
+pub(super) fn annotation(settings: &Settings, latest: Option<&Checkpoint>) -> Result<Option<Section>> {
+    settings.annotate.as_ref().map(|annotate| annotate(latest)).transpose()
+}
+
+/// The part of [`check`] that can be done before the job's state has been rebuilt.
+pub(super) fn check_for_rebuild(env: Environment<'_>) -> Result<()> {
+    for (node, source) in env.topology().sources().filter(|_| env.context.is_replaying) {
+        KnownSource::new(node, source.as_ref(), env.context.workers).start(env, None)?;
+    }
+    env.topology().sinks().try_for_each(|(node, sink)| env.guarded(node, || sink.check(env.context)))
 }
 
 /// Fails if the job could not go on from `latest`, or cannot reach a source or sink.
 pub(super) fn check(env: Environment<'_>, mut latest: Option<Checkpoint>) -> Result<()> {
     let topology = env.topology();
+    annotation(env.shared.settings, latest.as_ref())?;
     if let Some(checkpoint) = &mut latest {
         fit(topology, env.shared.settings, checkpoint)?;
         for (index, stage) in topology.stages.iter().enumerate() {
@@ -38,7 +55,7 @@ pub(super) fn check(env: Environment<'_>, mut latest: Option<Checkpoint>) -> Res
     }
     let mut unfinished = Vec::new();
     for (node, source) in topology.sources() {
-        let start =
+        let (start, _) =
             KnownSource::new(node, source.as_ref(), env.context.workers).start(env, latest.as_ref())?;
         if start.added.iter().any(|partition| !partition.has_ended) {
             unfinished.push((node, source));
@@ -48,7 +65,7 @@ pub(super) fn check(env: Environment<'_>, mut latest: Option<Checkpoint>) -> Res
         env.guarded(node, || sink.check(env.context))?;
     }
     // A reader on another machine could not use the connection.
-    if env.shared.local_workers.len() == env.context.workers {
+    if env.shared.local_workers.len() == env.context.workers && env.shared.settings.rebuild_step.is_none() {
         unfinished.into_iter().try_for_each(|(node, source)| env.guarded(node, || source.connect()))?;
     }
     Ok(())

@@ -9,6 +9,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use floodmark_base::{Result, bail};
+use floodmark_state::checkpoint::Section;
 
 use crate::exchange::AnyExchange;
 use crate::graph::{Node, NodeKind};
@@ -26,6 +27,7 @@ pub(crate) struct Topology {
     pub(super) state_names: Vec<String>,
     /// For each node, the sources upstream of it.
     pub(super) upstream_sources: Vec<Vec<usize>>,
+    pub(super) attachments: Vec<Section>,
 }
 
 /// A source, an operator or a gathering generator, and the stateless nodes up to the next ones.
@@ -108,14 +110,19 @@ struct Builder<'a> {
 
 impl Topology {
     pub(crate) fn new(graph: Graph, settings: &Settings) -> Result<Self> {
-        let nodes = graph.nodes;
+        let Graph { mut nodes, attachments, .. } = graph;
+        let state_names = state_names(&nodes);
+        if let Some(scope) = settings.replay().and_then(|replay| replay.scope.as_ref()) {
+            scope.disconnect_the_rest(&mut nodes, &state_names);
+        }
         let mut builder = Builder::new(&nodes);
         for stage in 0..builder.stages.len() {
             builder.stages[stage].ports = builder.branches(stage, builder.stages[stage].node, 0)?;
         }
         let stages = builder.stages;
         let mut topology = Self {
-            state_names: state_names(&nodes),
+            state_names,
+            attachments,
             upstream_sources: upstream_sources(&nodes),
             nodes,
             stages,
@@ -174,6 +181,24 @@ impl Topology {
             NodeKind::Watermarks(spec) => (spec.exchange.as_slice(), false),
             _ => (&[], false),
         }
+    }
+
+    /// The sources and operators whose rows reach a node through stateless ones alone.
+    pub(super) fn providers(&self, node: usize) -> Vec<usize> {
+        let feeds = |stage: &&Stage| stage.links.iter().any(|link| link.node == node);
+        self.stages.iter().filter(feeds).map(|stage| stage.node).collect()
+    }
+
+    /// The operators and sinks that a source or operator reaches in that way.
+    pub(super) fn readers(&self, node: usize) -> Vec<usize> {
+        let links = self.stages.iter().filter(|stage| stage.node == node).flat_map(|stage| &stage.links);
+        let ends = links.filter(|link| matches!(link.role, LinkRole::Edge { .. } | LinkRole::Sink { .. }));
+        ends.map(|link| link.node).collect()
+    }
+
+    /// Whether it is an auxiliary operator without results, such as the one that counts the failing rows of all queries.
+    pub(super) fn is_note_taker(&self, node: usize) -> bool {
+        self.nodes[node].is_auxiliary() && self.readers(node).is_empty()
     }
 
     /// Whether every source upstream of a node ends.

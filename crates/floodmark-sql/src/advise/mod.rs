@@ -69,6 +69,7 @@ pub fn surveys(mut session: Session, text: &str, to_present_end: bool) -> Result
             settings: session.settings().clone(),
             session: SessionContext::default(),
             notes: Vec::new(),
+            declarations: Default::default(),
         };
         let timed = session.tables().iter().filter(|table| table.watermark.is_some()).cloned();
         subjects.extend(timed.map(|table| (table.name.clone(), (table, job.clone(), Vec::new()))));

@@ -61,7 +61,7 @@ impl Probe {
             time_attribute: None,
         };
         let columns = projection.iter().map(column).collect();
-        Ok(Output { plan: plan(Node::Calc { input, filter: None, projection }, columns), sink: None, span })
+        Ok(Output { plan: plan(Node::Calc { input, filter: None, projection }, columns), sink: None, span, text: Default::default() })
     }
 
     pub(super) fn take_advisor(&self) -> Advisor {

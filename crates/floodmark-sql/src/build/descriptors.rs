@@ -1,11 +1,15 @@
 //! Tells the runtime what each state means, from the [lineage](floodmark_planner::plan::Lineage) of the job's plans.
 
 use std::collections::BTreeSet;
+use std::path::{Component, PathBuf};
 use std::sync::Arc;
 
-use floodmark_planner::plan::{Node, Parts, Plan};
+use floodmark_planner::Output;
+use floodmark_planner::plan::{Node, Parts, Plan, Storage, Table, stored_kind};
 use floodmark_runtime::Stream;
 use floodmark_runtime::descriptor::{Descriptor, Part};
+use floodmark_state::codec;
+use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Builder;
@@ -13,7 +17,7 @@ use super::Builder;
 impl Builder<'_> {
     /// The parts of each branch of a plan, with the settings that they depend on.
     fn branches(&self, plan: &Plan, branches: Vec<Parts>) -> Vec<Vec<Part>> {
-        let setting = |role: String, text: String| Part { role, hash: xxh3_64(text.as_bytes()), text };
+        let setting = |role: String, text: String| Part { role, hash: xxh3_64(text.as_bytes()), width: 0, text };
         let key = |plan: &Arc<Plan>| {
             let Node::Scan { table, .. } = &plan.node else { return None };
             let key = table.primary_key.as_ref().filter(|_| plan.is_updating())?;
@@ -27,7 +31,7 @@ impl Builder<'_> {
             let zone =
                 has_zone.then(|| setting("the time zone".to_owned(), self.session().time_zone.to_string()));
             let parts =
-                parts.into_iter().map(|(role, term)| Part { role, hash: term.hash, text: term.to_string() });
+                parts.into_iter().map(|(role, term)| Part { role, hash: term.hash, width: term.width, text: term.to_string() });
             parts.chain(zone).chain(keys.clone()).collect()
         };
         branches.into_iter().map(branch).collect()
@@ -39,40 +43,82 @@ impl Builder<'_> {
         if parts.iter().all(Vec::is_empty) {
             return;
         }
-        // An aggregate gets whatever columns its input has for others too.
-        let aggregates = matches!(plan.node, Node::GroupAggregate { .. } | Node::WindowAggregate { .. });
         let inputs = plan.node.inputs();
+        let is_updating = inputs.iter().any(|input| input.is_updating());
         let descriptor = Descriptor {
-            shape: xxh3_64(format!("{} {}", plan.shape(), self.session().time_zone).as_bytes()),
+            shape: hash(&(plan.shape(), self.session().time_zone.to_string())),
             branches: self.branches(plan, parts),
-            is_updating: inputs.iter().any(|input| input.is_updating()),
-            inputs: inputs
-                .iter()
-                .filter(|_| aggregates)
-                .map(|input| self.lineage.columns_of(input))
-                .collect(),
+            past: self.exact_lineage.rows_of(plan),
+            is_updating,
+            needs_retracted_rows: is_updating && !matches!(plan.node, Node::ChangelogNormalize { .. }),
+            has_updating_results: plan.is_updating(),
+            inputs: inputs.iter().map(|input| self.lineage.columns_of(input)).collect(),
+            table: String::new(),
         };
         self.graph.describe_operator(results, descriptor);
     }
 
     /// For the operator that turns a plan's changes into `upserts` by `key`.
-    pub(super) fn describe_upserts(&mut self, plan: &Plan, key: &[usize], upserts: Stream) {
-        let types: Vec<_> = plan.columns.iter().map(|column| &column.data_type).collect();
+    pub(super) fn describe_upserts(&mut self, plan: &Plan, key: &[usize], keeps_rows: bool, upserts: Stream) {
+        let kept = key.iter().copied().chain((0..plan.columns.len()).filter(|_| keeps_rows));
+        let types: Vec<_> = kept.map(|index| stored_kind(&plan.columns[index].data_type)).collect();
+        let role = |index: usize| match key.iter().position(|column| *column == index) {
+            Some(place) => Some(format!("key {}", place + 1)),
+            None if keeps_rows => Some(format!("column {}", index + 1)),
+            None => plan.is_updating().then(|| format!("column {}", plan.columns[index].name)),
+        };
         let descriptor = Descriptor {
-            shape: xxh3_64(format!("{types:?} {key:?}").as_bytes()),
-            branches: self
-                .branches(plan, self.lineage.results_of(plan, |index| format!("column {}", index + 1))),
+            shape: hash(&(types, keeps_rows.then_some(key))),
+            branches: self.branches(plan, self.lineage.results_of(plan, role)),
+            past: self.past_of_results(plan),
             is_updating: plan.is_updating(),
-            inputs: Vec::new(),
+            has_updating_results: true,
+            inputs: vec![self.lineage.columns_of(plan)],
+            ..Descriptor::default()
         };
         self.graph.describe_operator(upserts, descriptor);
     }
 
-    /// The branches that a query adds to a sink's descriptor. `name` gives the sink's name for each column.
-    pub(super) fn retractable_results(&self, plan: &Plan, name: impl Fn(usize) -> String) -> Vec<Vec<Part>> {
-        if !plan.is_updating() {
-            return Vec::new();
-        }
-        self.branches(plan, self.lineage.results_of(plan, |index| format!("column {}", name(index))))
+    /// It is the same for two queries that give the same table from the same input.
+    fn past_of_results(&self, plan: &Plan) -> u64 {
+        hash(&(self.exact_lineage.rows_of(plan), self.lineage.columns_of(plan)))
     }
+
+    /// For the sink that takes these queries.
+    pub(super) fn sink_descriptor(&self, outputs: &[&Output], takes_upserts: bool) -> Descriptor {
+        let table = outputs.first().and_then(|output| output.sink.as_deref());
+        let ignores_old_rows = takes_upserts || table.is_some_and(|table| table.capabilities.ignores_old_rows);
+        let plans = || outputs.iter().map(|output| &output.plan);
+        let branches = plans().filter(|plan| plan.is_updating() && !ignores_old_rows).flat_map(|plan| {
+            let role = |index: usize| Some(format!("column {}", plan.columns[index].name));
+            self.branches(plan, self.lineage.results_of(plan, role))
+        });
+        let mut pasts: Vec<_> = plans().map(|plan| self.past_of_results(plan)).collect();
+        pasts.sort_unstable();
+        Descriptor {
+            shape: table.map_or(0, destination),
+            branches: branches.collect(),
+            past: hash(&pasts),
+            is_updating: takes_upserts || plans().any(|plan| plan.is_updating()),
+            table: outputs.first().map(|output| output.table_name().to_owned()).unwrap_or_default(),
+            ..Descriptor::default()
+        }
+    }
+}
+
+pub(crate) fn hash(value: &impl Serialize) -> u64 {
+    let mut bytes = Vec::new();
+    codec::write(value, &mut bytes).map_or(0, |()| xxh3_64(&bytes))
+}
+
+/// A hash of where a table's rows go.
+pub(crate) fn destination(table: &Table) -> u64 {
+    let place = |storage: &Storage| match storage {
+        Storage::Files(path) => {
+            let parts = path.components().filter(|part| *part != Component::CurDir);
+            parts.collect::<PathBuf>().to_string_lossy().into_owned()
+        }
+        Storage::Log(name) => name.clone(),
+    };
+    hash(&(&table.capabilities.connector, Vec::from_iter(table.capabilities.storage.iter().map(place))))
 }

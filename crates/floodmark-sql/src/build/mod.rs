@@ -9,6 +9,7 @@
 mod descriptors;
 mod dropped;
 mod order;
+mod purpose;
 mod read_fields;
 mod scan;
 mod sink;
@@ -33,8 +34,10 @@ use floodmark_planner::plan::{Lineage, Node, Plan, Table};
 use floodmark_planner::{Diagnostic, Output};
 use floodmark_runtime::{Graph, OperatorSpec, SourceSpec, Stream, TransformSpec};
 
+pub(crate) use self::descriptors::{destination, hash};
 use self::dropped::Drops;
 use self::order::{Demands, Reader};
+pub(crate) use self::purpose::{Purpose, Stage};
 use self::read_fields::ReadColumns;
 use self::scan::Scanned;
 use self::sink::Sinks;
@@ -61,6 +64,10 @@ pub(crate) struct Builder<'a> {
     without_old_rows: HashSet<*const Plan>,
     position_demands: Demands,
     lineage: Lineage,
+    exact_lineage: Lineage,
+    pub(crate) purpose: Purpose,
+    /// The results of the queries of a replay.
+    counted: Vec<(Output, Stream)>,
     /// The transforms and operators that [hold back](failing) rows.
     failing_sites: Vec<Stream>,
     /// What each reader of a plan gets, by the plan's address. Each is kept alive, so that no other can get its address.
@@ -108,6 +115,9 @@ impl<'a> Builder<'a> {
             without_old_rows: HashSet::new(),
             position_demands: Demands::default(),
             lineage: Lineage::default(),
+            exact_lineage: Lineage::default(),
+            purpose: Purpose::default(),
+            counted: Vec::new(),
             failing_sites: Vec::new(),
             streams: HashMap::new(),
             variants: HashMap::new(),
@@ -122,6 +132,7 @@ impl<'a> Builder<'a> {
     /// Adds the queries and their sinks, and returns those that failed.
     pub(crate) fn add_outputs<'o>(&mut self, outputs: &'o [Output]) -> Vec<(&'o Output, Error)> {
         self.lineage = Lineage::of(outputs.iter().map(|output| &output.plan));
+        self.exact_lineage = Lineage::exact(outputs.iter().map(|output| &output.plan));
         self.accumulated_tables = scan::accumulated_tables(outputs);
         self.versioned_tables = scan::versioned_tables(outputs);
         self.without_old_rows = sink::without_old_rows(self, outputs);
@@ -139,7 +150,7 @@ impl<'a> Builder<'a> {
         for output in outputs {
             failures.extend(sinks.add(self, output).err().map(|error| (output, error)));
         }
-        sinks.finish(self);
+        failures.extend(sinks.finish(self));
         failures
     }
 
@@ -388,13 +399,14 @@ impl<'a> Builder<'a> {
     }
 
     /// Completes the graph, and returns the problems of tables and the notes.
-    pub(crate) fn finish(self) -> Vec<Diagnostic> {
+    pub(crate) fn finish(mut self) -> Vec<Diagnostic> {
         if !self.failing_sites.is_empty() {
             let ports: Vec<_> =
                 self.failing_sites.iter().map(|site| self.graph.port(*site, failing::PORT)).collect();
             let spec = failing::held_back_spec(self.graph.union(&ports));
             self.graph.operator("Failing rows", spec);
         }
+        self.count_tables();
         self.diagnostics
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use floodmark_base::{Result, bail};
+use floodmark_base::{Error, Result, bail};
 use floodmark_connectors::{print, table as connectors};
 use floodmark_expr::Rows;
 use floodmark_operators::common::failing::{Screen, Site};
@@ -11,70 +11,74 @@ use floodmark_operators::common::transform::cloned;
 use floodmark_operators::not_null::NotNull;
 use floodmark_operators::upsert;
 use floodmark_planner::Output;
-use floodmark_planner::plan::Node;
-use floodmark_planner::plan::{Changelog, Plan, Table};
+use floodmark_planner::plan::{Node, Plan, Table};
 use floodmark_runtime::Stream;
-use floodmark_runtime::descriptor::Descriptor;
 
 use super::Builder;
 use super::order::Reader;
 use crate::host::ResultInfo;
 
-/// The tables that a job writes, each with the streams of all its INSERTs, which share one sink.
+/// The queries of a job, by the table that they write.
 #[derive(Default)]
-pub(super) struct Sinks(Vec<Written>);
+pub(super) struct Sinks<'o>(Vec<Written<'o>>);
 
-struct Written {
-    table: Arc<Table>,
+/// Queries that share one sink.
+struct Written<'o> {
+    outputs: Vec<&'o Output>,
     streams: Vec<Stream>,
     is_replay_unsafe: bool,
-    descriptor: Descriptor,
 }
 
-impl Sinks {
+impl<'o> Sinks<'o> {
     /// Adds a query. Its rows go to the host at once, or else wait for [`finish`](Self::finish).
-    pub(super) fn add(&mut self, builder: &mut Builder<'_>, output: &Output) -> Result<()> {
+    pub(super) fn add(&mut self, builder: &mut Builder<'_>, output: &'o Output) -> Result<()> {
         let plan = &output.plan;
         let upsert_key = upsert_key(builder, output);
         let mut stream = builder.stream_for(plan, reader(builder, output))?;
-        let Some(table) = &output.sink else { return to_host(builder, stream, plan, upsert_key, None) };
-        stream = enforce_not_null(builder, stream, plan, table);
-        if is_printed(table) {
-            builder.check_table(table, connectors::check_sink(table, builder.session()));
-            return to_host(builder, stream, plan, upsert_key, Some(Arc::clone(table)));
+        if let Some(table) = &output.sink {
+            stream = enforce_not_null(builder, stream, plan, table);
         }
         let is_replay_unsafe = upsert_key.as_ref().is_some_and(|key| !upsert::is_replay_safe(plan, key));
+        let table = output.sink.as_ref().filter(|table| !is_printed(table));
         if let Some(key) = upsert_key {
-            stream = upserts(builder, stream, plan, &table.name, &key);
+            stream = upserts(builder, stream, plan, table.map_or("query", |table| &table.name), &key);
         }
-        let index = self.0.iter().position(|written| written.table == *table).unwrap_or_else(|| {
-            let (table, streams, descriptor) = (Arc::clone(table), Vec::new(), Descriptor::default());
-            self.0.push(Written { table, streams, is_replay_unsafe: false, descriptor });
+        if table.is_none() {
+            return add_sink(builder, &Written { outputs: vec![output], streams: vec![stream], is_replay_unsafe });
+        }
+        let index = self.0.iter().position(|written| written.outputs[0].sink == output.sink).unwrap_or_else(|| {
+            self.0.push(Written { outputs: Vec::new(), streams: Vec::new(), is_replay_unsafe: false });
             self.0.len() - 1
         });
         let written = &mut self.0[index];
+        written.outputs.push(output);
         written.streams.push(stream);
         written.is_replay_unsafe |= is_replay_unsafe;
-        if !table.is_upsert() && !table.capabilities.ignores_old_rows {
-            let names: Vec<_> = table.written_columns().map(|(_, own)| &own.column.name).collect();
-            written
-                .descriptor
-                .branches
-                .extend(builder.retractable_results(plan, |index| names[index].clone()));
-        }
         Ok(())
     }
 
-    pub(super) fn finish(self, builder: &mut Builder<'_>) {
-        for Written { table, streams, is_replay_unsafe, descriptor } in self.0 {
-            let sink = connectors::sink(&table, is_replay_unsafe, builder.session());
-            if let Some(sink) = builder.check_table(&table, sink) {
-                let (name, stream) = (builder.unique_name(&table.name), builder.graph.union(&streams));
-                builder.graph.sink(&name, stream, sink);
-                builder.graph.describe_sink(descriptor);
-            }
-        }
+    /// It returns the queries whose sinks have failed.
+    pub(super) fn finish(self, builder: &mut Builder<'_>) -> Vec<(&'o Output, Error)> {
+        let failure = |written: &Written<'o>| Some((written.outputs[0], add_sink(builder, written).err()?));
+        self.0.iter().filter_map(failure).collect()
     }
+}
+
+fn add_sink(builder: &mut Builder<'_>, written: &Written<'_>) -> Result<()> {
+    let (first, stream) = (written.outputs[0], builder.graph.union(&written.streams));
+    let descriptor = builder.sink_descriptor(&written.outputs, upsert_key(builder, first).is_some());
+    let Some((stream, Output { plan, sink, .. })) = builder.divert(stream, first) else { return Ok(()) };
+    match sink {
+        Some(table) if !is_printed(&table) => {
+            let sink = connectors::sink(&table, written.is_replay_unsafe, builder.session());
+            let Some(sink) = builder.check_table(&table, sink) else { return Ok(()) };
+            let name = builder.unique_name(&table.name);
+            builder.graph.sink(&name, stream, sink);
+        }
+        print_table => to_host(builder, stream, plan, print_table)?,
+    }
+    builder.graph.describe_sink(descriptor);
+    Ok(())
 }
 
 fn is_printed(table: &Table) -> bool {
@@ -129,26 +133,19 @@ pub(super) fn without_old_rows(builder: &Builder<'_>, outputs: &[Output]) -> Has
     plans
 }
 
-fn to_host(
-    builder: &mut Builder<'_>,
-    stream: Stream,
-    plan: &Arc<Plan>,
-    upsert_key: Option<Vec<usize>>,
-    print_table: Option<Arc<Table>>,
-) -> Result<()> {
+fn to_host(builder: &mut Builder<'_>, stream: Stream, plan: Arc<Plan>, print_table: Option<Arc<Table>>) -> Result<()> {
+    if let Some(table) = &print_table {
+        builder.check_table(table, connectors::check_sink(table, builder.session()));
+    }
     let info = ResultInfo {
         print_table,
         columns: plan.columns.clone(),
-        updating: plan.changelog != Changelog::Append,
-        plan: Arc::clone(plan),
+        updating: plan.is_updating() || builder.purpose.sends_deletions(),
+        plan,
         session: builder.session().clone(),
     };
-    let stream = upsert_key.map_or(stream, |key| upserts(builder, stream, plan, "query", &key));
     let Some(host) = &mut builder.host else { bail!(Internal, "nothing takes the results") };
-    host.results(builder.graph, stream, info)?;
-    let branches = builder.retractable_results(plan, |index| plan.columns[index].name.clone());
-    builder.graph.describe_sink(Descriptor { branches, ..Descriptor::default() });
-    Ok(())
+    host.results(builder.graph, stream, info)
 }
 
 /// The changes of `plan` as one upsert or deletion after another.
@@ -159,7 +156,7 @@ fn upserts(builder: &mut Builder<'_>, stream: Stream, plan: &Plan, sink: &str, k
     }
     let spec = upsert::spec(stream, plan, key, is_live, &builder.environment);
     let upserts = builder.graph.operator(&format!("UPSERT {sink}"), spec);
-    builder.describe_upserts(plan, key, upserts);
+    builder.describe_upserts(plan, key, upsert::keeps_rows(plan, key, is_live), upserts);
     upserts
 }
 

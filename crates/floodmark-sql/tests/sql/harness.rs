@@ -10,7 +10,7 @@ use floodmark_runtime::sink::Run;
 use floodmark_runtime::{Clock, Context, Graph, Job, Outcome, Sink, SinkWriter, Stream};
 use floodmark_sql::expr::Value;
 use floodmark_sql::planner::plan::Table;
-use floodmark_sql::{CompiledStep, Host, ResultInfo, RowKind, Rows, Session};
+use floodmark_sql::{CompiledStep, Gaps, Host, Preparation, RebuildHost, RebuildStep, ResultInfo, RowKind, Rows, Session};
 use floodmark_state::checkpoint::MemoryStore;
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -35,6 +35,14 @@ impl Host for Collector {
 
     fn upsert_key(&self) -> Option<Vec<usize>> {
         self.upsert_key.clone()
+    }
+}
+
+impl RebuildHost for Collector {
+    fn notice(&mut self, _: &str) {}
+
+    fn run(&mut self, job: Job, _: &RebuildStep) -> Result<Outcome> {
+        job.run()
     }
 }
 
@@ -82,6 +90,8 @@ pub(crate) struct Workspace {
     folder: TempDir,
     results: Collector,
     store: Arc<MemoryStore>,
+    /// For the next run of a script that names a checkpoint location.
+    pub(crate) rebuild: Option<Gaps>,
     pub(crate) clock: Option<Arc<dyn Clock>>,
     pub(crate) counts: Counts,
     pub(crate) notes: String,
@@ -99,7 +109,7 @@ impl Workspace {
             std::fs::write(folder.path().join(format!("part-{index}")), text).unwrap();
         }
         let (results, store, clock, counts, notes) = Default::default();
-        Self { folder, results, store, clock, counts, notes, state_bytes: 0, has_had_small_budget: false }
+        Self { folder, results, store, rebuild: None, clock, counts, notes, state_bytes: 0, has_had_small_budget: false }
     }
 
     /// Takes the results as upserts, by their first column.
@@ -111,14 +121,22 @@ impl Workspace {
     /// Runs a script of one job, going on from the checkpoint of any earlier run.
     pub(crate) fn run(&mut self, script: &str) -> Result<Outcome> {
         let script = script.replace("$INPUT", &self.folder.path().to_string_lossy());
-        let mut compiled = Session::new(Vec::new())
+        let mut session = Session::new(Vec::new());
+        let mut compiled = session
             .compile(&script, &mut self.results)
             .map_err(|problems| floodmark_base::error!(Invalid, "{problems}"))?;
         self.notes = compiled.notes.to_string();
         let Some(CompiledStep::Job(mut compiled)) = compiled.steps.pop() else {
             panic!("no job in {script}")
         };
-        compiled.settings.checkpoint_store = Some(self.store.clone());
+        let mut compiled = if compiled.settings.checkpoint_store.is_some() {
+            let preparation = self.rebuild.take().map_or(Preparation::Corrections, Preparation::Rebuild);
+            let Some(prepared) = session.prepare(*compiled, preparation, &mut self.results)? else { return Ok(Outcome::Stopped) };
+            prepared
+        } else {
+            compiled.settings.checkpoint_store = Some(self.store.clone());
+            session.resume(*compiled, &mut self.results)?
+        };
         if let Some(clock) = &self.clock {
             compiled.settings.clock = Arc::clone(clock);
         }
@@ -137,6 +155,11 @@ impl Workspace {
             self.counts.no_timestamp += source.no_timestamp;
         }
         Ok(outcome)
+    }
+
+    /// Whether a rebuild in `$INPUT/_state` has begun and not completed.
+    pub(crate) fn is_rebuilding(&self) -> bool {
+        self.folder.path().join("_state/rebuild").exists()
     }
 
     /// The changes so far.

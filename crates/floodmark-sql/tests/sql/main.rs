@@ -20,6 +20,7 @@ mod passing_values;
 mod pattern_model;
 mod pieces;
 mod planner;
+mod rebuilds;
 mod scripts;
 mod streams;
 mod ttl;

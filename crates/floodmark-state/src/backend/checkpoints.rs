@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::StateBackend;
 use super::fetching::PIECE_BYTES;
+use crate::checkpoint::StoredFile;
 use crate::disk::{StateFile, StoredRun, Tree};
 use crate::entry::{Kind, Space};
 use crate::{HotState, Origin, Values, codec};
@@ -51,6 +52,17 @@ pub fn stored_size(sections: &[&[u8]]) -> Result<(u64, u64)> {
     // Workers may share a file.
     let files: HashMap<_, _> = runs.flat_map(StoredRun::file_sizes).collect();
     Ok(files.values().fold((0, 0), |sum, file| (sum.0 + file.0, sum.1 + file.1)))
+}
+
+/// The files that one worker's state needs.
+pub fn stored_files(section: &[u8]) -> Result<Vec<StoredFile>> {
+    let Manifest { keys, timers, pages, .. } = Manifest::read(section)?;
+    Ok(keys.iter().chain(&timers).chain(&pages).flat_map(StoredRun::files).collect())
+}
+
+/// What one worker's state has that [belongs to no key](HotState::save_common).
+pub fn stored_common(section: &[u8]) -> Result<Vec<u8>> {
+    Ok(Manifest::read(section)?.common)
 }
 
 pub struct StateSnapshot {

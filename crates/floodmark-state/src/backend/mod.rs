@@ -24,7 +24,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use checkpoints::{SavingAhead, Warming};
-pub use checkpoints::{StateSnapshot, stored_size};
+pub use checkpoints::{StateSnapshot, stored_common, stored_files, stored_size};
 pub use fetching::LargeValue;
 use floodmark_base::Result;
 use floodmark_time::EpochMillis;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::Storage;
 use super::file::{Content, FileInfo, StateFile};
 use crate::KeyGroup;
+use crate::checkpoint::StoredFile;
 use crate::entry::{Entry, Space};
 
 /// Hashes of keys, from the first to the last.
@@ -133,6 +134,12 @@ impl StoredRun {
         self.slices
             .iter()
             .map(|StoredSlice { info, .. }| (info.name.as_str(), (info.size_bytes, info.entries)))
+    }
+
+    /// Those of its files that are at the checkpoint location.
+    pub(crate) fn files(&self) -> impl Iterator<Item = StoredFile> {
+        let stored = self.slices.iter().filter(|slice| slice.embedded.is_none());
+        stored.map(|StoredSlice { info, .. }| StoredFile { name: info.name.clone(), size_bytes: info.size_bytes })
     }
 
     /// The part of it that has keys in `owned`, if any has.

@@ -155,6 +155,15 @@ impl Location {
         }
     }
 
+    /// Removes every object, and then the folder.
+    pub(super) fn clear(&self) -> Result<()> {
+        self.list()?.keys().try_for_each(|name| self.remove(name))?;
+        self.remove_unfinished(|_| true);
+        // It stays if someone has put a folder into it.
+        let _ = self.folder.as_ref().map(std::fs::remove_dir);
+        Ok(())
+    }
+
     fn request<T>(&self, request: impl AsyncFn() -> object_store::Result<T>) -> object_store::Result<T> {
         self.retrier.run(|| self.executor.block_on(request()), super::s3::fault_in)
     }

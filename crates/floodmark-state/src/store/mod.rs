@@ -134,6 +134,10 @@ impl DurableStore {
         attempts.find_map(Result::transpose).unwrap_or_else(|| Err(self.in_use()))
     }
 
+    fn staging_location(&self) -> String {
+        format!("{}/rebuild", self.location.trim_end_matches('/'))
+    }
+
     fn in_use(&self) -> Error {
         error!(Checkpoint, "another run is writing checkpoints to {}: stop it first", self.location)
     }
@@ -200,12 +204,29 @@ impl CheckpointStore for DurableStore {
         location::local_folder(&self.location).ok().flatten()
     }
 
+    fn staging(&self) -> Result<Arc<dyn CheckpointStore>> {
+        // Nothing is ever committed from there.
+        Ok(Arc::new(Self { accepts_repeats: true, ..Self::new(&self.staging_location())? }))
+    }
+
+    fn take_from_staging(&self, name: &str) -> Result<()> {
+        let (own, staging) = (&self.log()?.0, Location::open(&self.staging_location(), None)?);
+        match staging.read(name)? {
+            Some(bytes) => own.write(name, &bytes.into()),
+            None => bail!(Checkpoint, "{} is missing; remove {staging}, and rebuild again", staging.describe(name)),
+        }
+    }
+
+    fn clear_staging(&self) -> Result<()> {
+        savepoint::open_existing(&self.staging_location(), None)?.map_or(Ok(()), |staging| staging.0.clear())
+    }
+
     fn latest(&self) -> Result<Option<Checkpoint>> {
         Ok(self.tail()?.checkpoint.map(|(_, checkpoint)| checkpoint))
     }
 
     fn peek(&self) -> Result<Option<Checkpoint>> {
-        let own = savepoint::open_existing(&self.location)?;
+        let own = savepoint::open_existing(&self.location, self.client.get().cloned())?;
         let pending = self
             .savepoint
             .as_ref()

@@ -7,12 +7,14 @@
 //! A job starts from a savepoint by copying it into its own location, with a note of where it came from. So the savepoint
 //! stays as it is, and the same command later resumes the job rather than going back.
 
+use std::sync::Arc;
+
 use floodmark_base::{Result, bail};
 
 use super::format;
 use super::location::{Location, local_folder};
 use super::log::{self, Log};
-use crate::checkpoint::Section;
+use crate::checkpoint::{Section, StoreClient};
 
 /// Flink's key for the savepoint to start from, and its older spelling.
 pub const SAVEPOINT_KEYS: [&str; 2] = ["execution.state-recovery.path", "execution.savepoint.path"];
@@ -25,9 +27,9 @@ const ORIGIN: &str = "started-from";
 const COPY_ATTEMPTS: usize = 100;
 
 /// A location that is only read.
-pub(super) fn open_existing(location: &str) -> Result<Option<Log>> {
+pub(super) fn open_existing(location: &str, client: Option<Arc<dyn StoreClient>>) -> Result<Option<Log>> {
     let is_missing = local_folder(location)?.is_some_and(|folder| !folder.is_dir());
-    (!is_missing).then(|| Location::open(location, None).map(Log)).transpose()
+    (!is_missing).then(|| Location::open(location, client).map(Log)).transpose()
 }
 
 fn has_entries(log: &Log) -> Result<bool> {
@@ -35,7 +37,7 @@ fn has_entries(log: &Log) -> Result<bool> {
 }
 
 pub fn has_checkpoints(location: &str) -> Result<bool> {
-    open_existing(location)?.map_or(Ok(false), |log| has_entries(&log))
+    open_existing(location, None)?.map_or(Ok(false), |log| has_entries(&log))
 }
 
 /// A location holds the checkpoints of one job, so a script's second job uses its folder `job-2`.
@@ -45,7 +47,7 @@ pub fn folder_of_job(location: &str, number: usize) -> String {
 
 /// Copies the newest checkpoint at one location to another, and returns its number. `None` if there is none.
 pub fn take_savepoint(location: &str, target: &str) -> Result<Option<u64>> {
-    let Some(from) = open_existing(location)? else { return Ok(None) };
+    let Some(from) = open_existing(location, None)? else { return Ok(None) };
     if !has_entries(&from)? {
         return Ok(None);
     }
@@ -105,7 +107,7 @@ pub(super) fn pending(savepoint: &str, own: Option<&Log>) -> Result<Option<Log>>
         }
         return Ok(None);
     }
-    match open_existing(savepoint)? {
+    match open_existing(savepoint, None)? {
         Some(log) if has_entries(&log)? => Ok(Some(log)),
         _ => bail!(Invalid, "there is no savepoint in {savepoint}; make one with `floodmark savepoint`"),
     }

@@ -82,13 +82,15 @@ impl StreamTableEnvironment {
     pub fn run_script(&self, statements: &str) -> Result<Vec<JobReport>> {
         let wants_dropped_rows = self.setup.listeners.dropped_file.is_some();
         let mut surroundings = Surroundings { wants_dropped_rows, ..Surroundings::default() };
-        let compiled = self.session.clone().compile(statements, &mut surroundings).map_err(to_error)?;
+        let mut session = self.session.clone();
+        let compiled = session.compile(statements, &mut surroundings).map_err(to_error)?;
         compiled.notes.items().iter().for_each(|note| self.setup.listeners.on_notice(&note.message));
         let mut reports = Vec::new();
         for step in compiled.steps {
             match step {
                 CompiledStep::Text(answer) => print_lines(&answer)?,
                 CompiledStep::Job(job) => {
+                    let job = session.resume(*job, &mut surroundings)?;
                     let ends = window_ends(&job.job);
                     reports.push(self.setup.prepare(job.graph, job.settings, Vocabulary::Sql, ends)?.run()?);
                 }
@@ -203,6 +205,11 @@ impl StreamTableEnvironment {
             let named =
                 streams.iter().enumerate().map(|(number, outlet)| (number.to_string(), outputs[outlet.node]));
             surroundings.streams = named.collect();
+            let mut ahead = settings.clone();
+            // A wrong setting is reported below, with its place in the script.
+            let store = ahead.read(&options.clone().into_iter().collect()).ok().and(ahead.checkpoint_store);
+            let latest = store.map(|store| store.peek()).transpose()?.flatten();
+            let job = session.rearranged(&job, latest.as_ref())?.unwrap_or(job);
             let (compiled, notes) = surroundings.compile(&session, &job, std::mem::take(graph), &text)?;
             notes.iter().for_each(|note| listeners.on_notice(note));
             settings.read(&options.into_iter().collect())?;

@@ -15,9 +15,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use floodmark_base::{Batch, Result};
+use floodmark_base::{Batch, Result, io_error};
 use floodmark_formats::Decoder;
-use floodmark_runtime::source::{Cursor, Partition, PartitionReader, Waker};
+use floodmark_runtime::source::{Cursor, Partition, PartitionReader, Past, Rewound, Waker};
 use floodmark_runtime::tracker::{Amendment, PartitionTracker, TrackerStart};
 use floodmark_runtime::{Context, Source};
 pub use growth::Growth;
@@ -26,6 +26,7 @@ pub use overlap::{is_read_by_source, is_same_file};
 pub use text::read_text;
 
 use self::cursor::FileCursor;
+use self::identity::OpenFile;
 use self::reader::FileReader;
 use self::tracker::FileTracker;
 
@@ -113,6 +114,23 @@ impl Source for FileSource {
         cursor.has_grown |= amendment.has_more;
         cursor.is_read = news.is_read || (cursor.is_read && !amendment.has_more);
         cursor.write()
+    }
+
+    fn past(&self) -> Past {
+        if self.is_pipe() { Past::Gone } else { Past::Stored }
+    }
+
+    fn rewind(&self, _context: &Context, partition: &Partition, _first: Option<&[u8]>) -> Result<Rewound> {
+        let (name, read) = (&partition.name, FileCursor::read(&partition.cursor)?);
+        let gap = match OpenFile::new(name) {
+            Ok(file) if read.identity.is_none_or(|identity| file.continues(identity.content)) => {
+                let cursor = FileCursor { is_read: false, position: Vec::new(), ..read }.write()?;
+                return Ok(Rewound { cursor: Some(cursor), gap: None });
+            }
+            Ok(_) => format!("{name} has been replaced or rewritten"),
+            Err(cause) => io_error(format_args!("cannot open {name}"), cause).to_string(),
+        };
+        Ok(Rewound { cursor: None, gap: Some(gap) })
     }
 
     fn discovery_interval(&self) -> Option<Duration> {

@@ -178,7 +178,7 @@ impl<'a> Attempt<'a> {
                             sections.into_iter().map(|(name, Blob(bytes))| Section { name, bytes });
                         Checkpoint { id, sections: sections.collect(), ..Checkpoint::default() }
                     });
-                    return Ok(Some(Start { run, checkpoint }));
+                    return Ok(Some(Start { run, checkpoint, annotation: None }));
                 }
                 Ok(_) => ready += 1,
                 Err(_) => {}

@@ -64,6 +64,9 @@ impl SourceStage<'_> {
             None => self.partitions.push(partition),
         }
         self.refile(slot, self.env.context.clock.now());
+        if self.has_reached_cut(slot) {
+            self.stop_at_cut(slot);
+        }
     }
 
     fn amend(&mut self, amendment: &Amendment) -> Result<()> {

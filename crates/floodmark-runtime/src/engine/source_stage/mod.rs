@@ -2,6 +2,7 @@
 
 mod changes;
 mod quiet;
+mod replay;
 mod scheduling;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -15,7 +16,7 @@ pub(super) use scheduling::ReadOutcome;
 use super::backpressure::Downstream;
 use super::chain::{Chain, Feed};
 use super::mesh::Sender;
-use super::message::{Barrier, Frontier, Message, WorkerSnapshot};
+use super::message::{Barrier, Frontier, Message, SourceShare, WorkerSnapshot};
 use super::partition::{OwnedPartition, QueuedChunk};
 use super::partition_watermarks::PartitionContext;
 use super::shared::Environment;
@@ -59,6 +60,10 @@ pub(super) struct SourceStage<'a> {
     awake: VecDeque<usize>,
     queued_chunks: usize,
     quiet: quiet::Quiet,
+    /// In a replay, the least point that a partition holds for good.
+    lowest_at_cut: Option<Point>,
+    /// The records of this run that have a position: those that gave rows, and those that were skipped.
+    positioned_records: u64,
     /// When the folding transforms last gave up all they held.
     emptied_at: Instant,
     activity: Activity,
@@ -104,6 +109,8 @@ impl<'a> SourceStage<'a> {
             awake: VecDeque::new(),
             queued_chunks: 0,
             quiet: quiet::Quiet::new(env, stage),
+            lowest_at_cut: None,
+            positioned_records: 0,
             emptied_at: Instant::now(),
             activity: Activity::default(),
         })
@@ -118,8 +125,8 @@ impl<'a> SourceStage<'a> {
         self.send(0)
     }
 
-    pub(super) fn has_ended(&self) -> bool {
-        self.has_started && !self.may_grow && self.turns.is_empty()
+    fn has_ended(&self) -> bool {
+        self.has_started && !self.may_grow && self.turns.is_empty() && self.lowest_at_cut.is_none()
     }
 
     pub(super) fn records(&self) -> u64 {
@@ -174,7 +181,7 @@ impl<'a> SourceStage<'a> {
             }
         }
         self.turns.remove(&(partition.turn, index));
-        if !partition.has_ended() {
+        if !partition.has_ended() && !partition.is_at_cut {
             partition.turn = match self.round_robin {
                 Some(_) => partition.turn,
                 None => partition.next_point(self.main_generator),
@@ -232,6 +239,7 @@ impl<'a> SourceStage<'a> {
         let skipped_records = malformed.iter().filter(|record| !record.is_kept).count() as u64;
         let records = offsets.len() as u64 + skipped_records + empty_records;
         self.activity.counts.empty += empty_records;
+        self.positioned_records += records - empty_records;
         partition.next_offset = last_offset.map_or(partition.next_offset, |last| last.saturating_add(1));
         (partition.cursor, partition.state, partition.caught_up_since) =
             (chunk.cursor, PartitionState::Reading, None);
@@ -313,7 +321,8 @@ impl<'a> SourceStage<'a> {
     /// Chunks that are still queued belong to the next epoch.
     pub(super) fn end_epoch(&mut self, barrier: Barrier, snapshot: &mut WorkerSnapshot) -> Result<()> {
         let partitions = self.known_partitions().map(|partition| partition.snapshot(self.env));
-        snapshot.sources.push((partitions.collect::<Result<_>>()?, self.has_ended()));
+        let (partitions, records) = (partitions.collect::<Result<_>>()?, self.positioned_records);
+        snapshot.sources.push(SourceShare { partitions, has_ended: self.has_ended(), records });
         self.chain.end_epoch(&self.frontiers(), barrier, snapshot)
     }
 

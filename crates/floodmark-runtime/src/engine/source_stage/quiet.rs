@@ -32,6 +32,7 @@ impl Quiet {
         let settings = || stage.generators.iter().map(|node| env.topology().watermark_settings(*node));
         let follower = settings()
             .enumerate()
+            .filter(|_| !env.context.is_replaying)
             .find_map(|(generator, settings)| Some((generator, millis(settings.follow_clock_after?))));
         let has_timers = settings().any(|settings| settings.idle_timeout.or(settings.periodic).is_some());
         Self {
@@ -81,11 +82,13 @@ impl SourceStage<'_> {
         let now = self.env.context.clock.now();
         let mut lowest_first = self.turns.iter().map(|(_, index)| &self.partitions[*index]);
         let holder = lowest_first.find(|partition| partition.holds[self.main_generator].is_some());
-        let is_quiet = holder.is_some_and(|partition| {
+        let is_quiet = holder.filter(|_| !self.env.context.is_replaying).is_some_and(|partition| {
             let silent_ms = now - partition.last_record_at.unwrap_or(partition.watermark_since);
             let is_cut_off = partition.state == PartitionState::Fetching && silent_ms >= QUIET_MS;
             is_cut_off || now - partition.caught_up_at < QUIET_MS
         });
+        let lowest = self.holders[self.main_generator].first();
+        let is_quiet = is_quiet || self.lowest_at_cut.is_some_and(|point| Some(&point) == lowest);
         if std::mem::replace(&mut self.chain.is_quiet, is_quiet) == is_quiet { Ok(()) } else { self.send(0) }
     }
 

@@ -2,7 +2,8 @@
 
 use std::ops::Bound;
 
-use floodmark_base::Result;
+use floodmark_base::{Result, bail};
+use floodmark_state::budget::MAX_STATE_MEMORY;
 
 use super::SourceStage;
 use crate::engine::backpressure::Downstream;
@@ -18,6 +19,8 @@ const AWAKE_READERS: usize = 256;
 const PARKED_TO_TRY: usize = 16;
 /// The share of the limit for state that rows may take while they wait for a quiet partition.
 const QUIET_SHARE: usize = 4;
+
+const LEAST_REPLAY_BYTES: usize = 1 << 30;
 
 /// What came of a turn.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +47,14 @@ impl SourceStage<'_> {
         while let Some(&(point, index)) = self.turns.range((after, Bound::Unbounded)).next() {
             after = Bound::Excluded((point, index));
             if self.is_too_far_ahead(index, &bounds, read_ahead_bytes) {
+                if is_held_by_quiet && self.env.context.is_replaying {
+                    bail!(
+                        Limit,
+                        "too many rows of {} wait for a partition that had fallen quiet by the checkpoint; raise \
+                         '{MAX_STATE_MEMORY}' to rebuild",
+                        self.partitions[index].name
+                    );
+                }
                 self.partitions[index].state = PartitionState::Parked;
                 parked += 1;
                 if parked == PARKED_TO_TRY && bounds.len() == 1 && self.source.is_bounded() {
@@ -63,6 +74,10 @@ impl SourceStage<'_> {
     /// reads on past a quiet partition, for as long as there is room for the rows that wait.
     fn read_ahead_bytes(&self, is_held_by_quiet: bool) -> usize {
         let shared = self.env.shared;
+        if is_held_by_quiet && self.env.context.is_replaying {
+            // Nothing else would ever release them. It is about as many as the checkpoint holds.
+            return shared.settings.state_budget_bytes().max(LEAST_REPLAY_BYTES);
+        }
         if !(is_held_by_quiet && self.stage.reaches_sink_at_once) {
             return shared.settings.read_ahead_bytes;
         }
@@ -98,7 +113,16 @@ impl SourceStage<'_> {
         let (mut decoded, cursor) = (decoded?, std::mem::take(&mut chunk.cursor));
         (decoded, chunk.cursor) =
             self.env.call(self.stage.node, &mut self.activity.busy, || decoded.finish(cursor))?;
+        let passes_cut = self.trim_to_cut(index, &mut decoded);
+        if passes_cut {
+            // A later replay reads this chunk again, for its other records.
+            chunk.cursor.clone_from(&self.partitions[index].cursor);
+        }
         self.process(index, chunk, decoded, downstream)?;
+        if passes_cut || self.has_reached_cut(index) {
+            self.stop_at_cut(index);
+            self.send(0)?;
+        }
         // A partition that stays the lowest, like one file of many that follow each other, gets larger chunks.
         let is_next_again = self.turns.first().is_some_and(|(_, next)| *next == index);
         let chunk_bytes = &mut self.partitions[index].chunk_bytes;
@@ -107,6 +131,9 @@ impl SourceStage<'_> {
     }
 
     fn found_nothing(&mut self, index: usize, state: PartitionState) -> Result<ReadOutcome> {
+        if self.ends_replay(index, state)? {
+            return Ok(ReadOutcome::Worked);
+        }
         if state == PartitionState::Ended {
             self.end_partition(index);
             return self.send(0).map(|()| ReadOutcome::Worked);
