@@ -11,11 +11,15 @@ import org.apache.flink.api.java.functions.KeySelector;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.core.io.*;
 import org.apache.flink.runtime.minicluster.*;
+import org.apache.flink.runtime.state.FunctionInitializationContext;
+import org.apache.flink.runtime.state.FunctionSnapshotContext;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.*;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.*;
+import org.apache.flink.streaming.api.checkpoint.CheckpointedFunction;
 import org.apache.flink.streaming.api.datastream.*;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.functions.*;
+import org.apache.flink.streaming.api.functions.co.KeyedBroadcastProcessFunction;
 import org.apache.flink.streaming.api.functions.co.ProcessJoinFunction;
 import org.apache.flink.streaming.api.functions.sink.v2.DiscardingSink;
 import org.apache.flink.streaming.api.functions.windowing.*;
@@ -93,6 +97,14 @@ public class RunStream {
                 case "process" -> {
                     result.putArray("firings");
                     rows = firings(n, rows.keyBy(keyOf(stage), Types.STRING).process(new Timers(stage), ROW));
+                }
+                case "fold", "broadcast", "batch" -> {
+                    result.putArray("firings");
+                    rows = firings(n, switch (stage.get("op").asText()) {
+                        case "fold" -> rows.keyBy(keyOf(stage), Types.STRING).process(new Fold(), ROW);
+                        case "batch" -> rows.process(new Batch(stage.get("size").asInt()), ROW);
+                        default -> broadcast(env, rows);
+                    });
                 }
                 case "window" -> {
                     result.putArray("firings");
@@ -348,6 +360,7 @@ public class RunStream {
             case "reduce" -> w.reduce(Row::concat);
             case "aggregate" -> w.aggregate(new Concat());
             case "process" -> w.process(new Describe());
+            case "changes" -> w.process(new Changes());
             case "aggregate_process" -> w.aggregate(new Concat(), new Describe());
             default -> throw unknown(stage);
         };
@@ -380,6 +393,99 @@ public class RunStream {
     static class DescribeAll extends ProcessAllWindowFunction<Row, Row, Window> {
         public void process(Context c, Iterable<Row> rows, Collector<Row> out) {
             out.collect(describe("*", c.window(), null, rows));
+        }
+    }
+
+    static class Changes extends ProcessWindowFunction<Row, Row, String, Window> {
+        public void process(String key, Context c, Iterable<Row> rows, Collector<Row> out) throws IOException {
+            ValueState<Long> reported = c.windowState().getState(new ValueStateDescriptor<>("reported", Types.LONG));
+            Row r = describe(key, c.window(), c.currentWatermark(), rows);
+            long sum = r.value;
+            r.value -= reported.value() == null ? 0 : reported.value();
+            reported.update(sum);
+            out.collect(r);
+        }
+    }
+
+    // ---- Other kinds of state
+
+    static class Fold extends KeyedProcessFunction<String, Row, Row> {
+        transient ReducingState<Long> reduced;
+        transient AggregatingState<Row, Row> aggregated;
+
+        public void open(OpenContext c) {
+            reduced = getRuntimeContext().getReducingState(new ReducingStateDescriptor<>("r", (a, b) -> 2 * a - b, Types.LONG));
+            aggregated = getRuntimeContext().getAggregatingState(new AggregatingStateDescriptor<>("a", new Concat(), ROW));
+        }
+
+        public void processElement(Row r, Context c, Collector<Row> out) throws Exception {
+            if (r.value < 0) {
+                reduced.clear();
+                aggregated.clear();
+            } else {
+                reduced.add(r.value);
+                aggregated.add(r);
+            }
+            Row result = Row.concat(new Row(), aggregated.get() == null ? new Row() : aggregated.get());
+            result.key = c.getCurrentKey();
+            result.value = reduced.get() == null ? 0 : reduced.get();
+            out.collect(result);
+        }
+    }
+
+    static class Batch extends ProcessFunction<Row, Row> implements CheckpointedFunction {
+        final int size;
+        transient ListState<Row> buffer;
+
+        Batch(int size) { this.size = size; }
+
+        public void initializeState(FunctionInitializationContext c) throws Exception {
+            buffer = c.getOperatorStateStore().getListState(new ListStateDescriptor<>("buffer", ROW));
+        }
+
+        public void snapshotState(FunctionSnapshotContext c) {}
+
+        public void processElement(Row r, Context c, Collector<Row> out) throws Exception {
+            buffer.add(r);
+            Row all = Row.concat(buffer.get());
+            if (all.ids.length == size) {
+                out.collect(all);
+                buffer.clear();
+            }
+        }
+    }
+
+    static final MapStateDescriptor<String, Long> FACTORS = new MapStateDescriptor<>("factors", Types.STRING, Types.LONG);
+    /** Flink reads two inputs in any order, so an event is let in only when the one before it has been handled. */
+    static volatile Semaphore turn;
+
+    static DataStream<Row> broadcast(StreamExecutionEnvironment env, DataStream<Row> events) {
+        env.setBufferTimeout(0);
+        turn = new Semaphore(1);
+        DataStream<Row> rows = events.filter(r -> turn.tryAcquire(1, TimeUnit.MINUTES));
+        return rows.filter(r -> r.value >= 0).keyBy(r -> r.key, Types.STRING)
+                .connect(rows.filter(r -> r.value < 0).broadcast(FACTORS)).process(new Scale(), ROW);
+    }
+
+    static class Scale extends KeyedBroadcastProcessFunction<String, Row, Row, Row> {
+        public void processBroadcastElement(Row r, Context c, Collector<Row> out) throws Exception {
+            c.getBroadcastState(FACTORS).put(r.key, -r.value);
+            out.collect(Row.of(r.ids[0], "*", 0, r.value));
+            turn.release();
+        }
+
+        public void processElement(Row r, ReadOnlyContext c, Collector<Row> out) throws Exception {
+            out.collect(Row.of(r.ids[0], r.key, 0, r.value * factor(r.key, c)));
+            c.timerService().registerEventTimeTimer(r.ts);
+            turn.release();
+        }
+
+        public void onTimer(long time, OnTimerContext c, Collector<Row> out) throws Exception {
+            out.collect(Row.of(0, c.getCurrentKey(), 0, factor(c.getCurrentKey(), c)));
+        }
+
+        long factor(String key, ReadOnlyContext c) throws Exception {
+            return Objects.requireNonNullElse(c.getBroadcastState(FACTORS).get(key), 1L);
         }
     }
 

@@ -81,6 +81,11 @@ impl AnyBatch {
         self.0.erased_rows_in(rows)
     }
 
+    /// Whether it is a `B`.
+    pub fn is<B: Batch>(&self) -> bool {
+        (self.0.as_ref() as &dyn Any).is::<B>()
+    }
+
     /// The batch as what it is. It fails only if a graph is wired wrongly.
     pub fn downcast<B: Batch>(self) -> Result<B> {
         let any: Box<dyn Any> = self.0;

@@ -61,12 +61,8 @@ pub(crate) enum Command {
     Run(RunArgs),
     /// List every problem in a script, or show its plan; reads no data
     Check(CheckArgs),
-    /// Show the offsets, watermarks and sizes of state in a job's newest checkpoint
-    State {
-        /// A checkpoint location or a savepoint
-        #[arg(value_name = "LOCATION", value_hint = ValueHint::DirPath)]
-        location: String,
-    },
+    /// Show a job's checkpoints, offsets and states, or the entries of one state
+    State(StateArgs),
     /// Copy a job's newest checkpoint to a place of its own; the job may be running
     Savepoint {
         /// The job's checkpoint location
@@ -111,6 +107,25 @@ pub(crate) struct CheckArgs {
     /// Say what would become of each state in this location; a job that runs there is not disturbed
     #[arg(long, value_name = "DIR|URL", value_hint = ValueHint::DirPath)]
     pub(crate) checkpoints: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct StateArgs {
+    /// A checkpoint location or a savepoint
+    #[arg(value_name = "LOCATION", value_hint = ValueHint::DirPath)]
+    pub(crate) location: String,
+    /// Look at this checkpoint [default: the newest]
+    #[arg(long, value_name = "NUMBER")]
+    pub(crate) checkpoint: Option<u64>,
+    /// Print the entries of the state that has this number, or this text in its name
+    #[arg(long, value_name = "STATE")]
+    pub(crate) entries: Option<String>,
+    /// Only those of this key; repeat it for each further column of the key
+    #[arg(long, value_name = "VALUE", requires = "entries", allow_hyphen_values = true)]
+    pub(crate) key: Vec<String>,
+    /// How to print entries
+    #[arg(long, value_name = "FORMAT", default_value = "table", requires = "entries")]
+    pub(crate) output: ResultFormat,
 }
 
 #[derive(Args)]

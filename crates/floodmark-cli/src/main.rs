@@ -65,7 +65,7 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Run(args) => run::run(&args),
         Command::Check(args) => check::check(&args),
         Command::Advise(args) => advise::advise(&args),
-        Command::State { location } => Ok(state::state(&location)?),
+        Command::State(args) => Ok(state::state(&args)?),
         Command::Savepoint { location, target } => Ok(savepoint::savepoint(&location, &target)?),
         Command::Init { path, with } => Ok(console::print(floodmark_sql::init(&path, &with)?)?),
         Command::Completions { shell } => {

@@ -21,6 +21,7 @@ pub mod common;
 pub mod corrections;
 mod environment;
 pub mod group;
+pub mod inspect;
 pub mod joins;
 pub mod not_null;
 pub mod over;

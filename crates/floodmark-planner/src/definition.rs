@@ -17,7 +17,11 @@ use crate::settings::{ORDER, RUNTIME_MODE};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Declaration {
     /// The text on each side of its options.
-    Table { name: String, before: Arc<str>, after: Arc<str> },
+    Table {
+        name: String,
+        before: Arc<str>,
+        after: Arc<str>,
+    },
     Other(Arc<str>),
 }
 
@@ -66,7 +70,8 @@ impl Definition {
             Declaration::Other(text) => format!("{text};\n"),
             Declaration::Table { name, before, after } => {
                 let options = present(name).into_iter().flat_map(|table| &table.options);
-                let options: Vec<_> = options.map(|(key, value)| quoted(key) + " = " + &quoted(value)).collect();
+                let options: Vec<_> =
+                    options.map(|(key, value)| quoted(key) + " = " + &quoted(value)).collect();
                 format!("{before} WITH ({}) {after};\n", options.join(", "))
             }
         };

@@ -171,7 +171,12 @@ impl Draft {
         notes.extend(lowering.into_notes());
         notes.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));
         notes.dedup();
-        let output = |(query, plan): (BoundQuery, _)| Output { plan, sink: query.sink, span: query.span, text: query.text };
+        let output = |(query, plan): (BoundQuery, _)| Output {
+            plan,
+            sink: query.sink,
+            span: query.span,
+            text: query.text,
+        };
         Ok(Job {
             outputs: queries.into_iter().zip(optimize(&plans)).map(output).collect(),
             settings,

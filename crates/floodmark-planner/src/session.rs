@@ -20,7 +20,10 @@ use crate::scheduler::Scheduler;
 use crate::settings::{CDC_DUPLICATES, DML_SYNC, DYNAMIC_OPTIONS, LOCAL_TIME_ZONE};
 use crate::syntax::Parser;
 use crate::syntax::ast::{CreateTable, Listing, Name, Options, Path, Run, Statement};
-use crate::{Declaration, Diagnostic, Diagnostics, Environment, QueryText, Script, Settings, Severity, SourceText, Span, Step, listings};
+use crate::{
+    Declaration, Diagnostic, Diagnostics, Environment, QueryText, Script, Settings, Severity, SourceText,
+    Span, Step, listings,
+};
 
 /// Plans statements, each of which sees what those before it have declared and set.
 #[derive(Clone)]
@@ -270,7 +273,12 @@ impl Session {
 }
 
 /// What a definition keeps of a statement, if that changes the catalog.
-fn declaration(statement: &Statement, span: Span, parser: &Parser<'_>, catalog: &CatalogManager) -> Option<Declaration> {
+fn declaration(
+    statement: &Statement,
+    span: Span,
+    parser: &Parser<'_>,
+    catalog: &CatalogManager,
+) -> Option<Declaration> {
     let text = |start, end| parser.bare_text(Span { start, end }).into();
     match statement {
         Statement::CreateTable(create) => Some(Declaration::Table {

@@ -118,12 +118,17 @@ impl Descriptor {
             parts.iter().filter(|part| part.kind() == like.kind() && part.hash != UNUSED).count()
         };
         let is_extra = |part: &Part, few: &[Part], many: &[Part]| {
-            self.branches.len() == present.branches.len() && count(few, part) < count(many, part) && lacks(few, part)
+            self.branches.len() == present.branches.len()
+                && count(few, part) < count(many, part)
+                && lacks(few, part)
         };
         let added = own.iter().find(|part| is_extra(part, &stored, &own));
         let removed = stored.iter().find(|part| is_extra(part, &own, &stored) && part.kind() != "aggregate");
         (added.map(|part| format!("it lacks the {} {}", part.kind(), part.text)))
-            .or_else(|| removed.map(|part| format!("it has the {} {}, which the query has not", part.kind(), part.text)))
+            .or_else(|| {
+                removed
+                    .map(|part| format!("it has the {} {}, which the query has not", part.kind(), part.text))
+            })
             .or_else(|| self.change_to(present))
             .unwrap_or_else(|| "its types, its settings or the number of its inputs have changed".to_owned())
     }

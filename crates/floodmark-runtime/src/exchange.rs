@@ -10,10 +10,24 @@ pub struct Pick {
     pub rows: usize,
 }
 
+/// Which workers get a row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Distribution {
+    ByKey,
+    /// The one that has it.
+    Forward,
+    /// All of them. Such rows come in calls of their own, with no other events.
+    Broadcast,
+}
+
 /// What the runtime needs to move rows that it cannot look into.
 pub trait Exchange: Send + Sync + 'static {
     /// The rows.
     type Batch: Batch;
+
+    fn distribution(&self) -> Distribution {
+        Distribution::ByKey
+    }
 
     /// Appends each row's [`key_group`]. It is not called for an operator without keys, or on one worker.
     fn key_groups(&self, batch: &Self::Batch, groups: &mut Vec<KeyGroup>) -> Result<()>;
@@ -38,6 +52,7 @@ pub trait Exchange: Send + Sync + 'static {
 
 /// An [`Exchange`] of any type of batch.
 pub(crate) trait AnyExchange: Send + Sync {
+    fn distribution(&self) -> Distribution;
     fn key_groups(&self, batch: &AnyBatch, groups: &mut Vec<KeyGroup>) -> Result<()>;
     fn split(&self, batch: AnyBatch, parts: &[Vec<u32>]) -> Result<Vec<AnyBatch>>;
     fn merge(&self, batches: &mut [AnyBatch], picks: &[Pick]) -> Result<AnyBatch>;
@@ -47,6 +62,10 @@ pub(crate) trait AnyExchange: Send + Sync {
 }
 
 impl<E: Exchange> AnyExchange for E {
+    fn distribution(&self) -> Distribution {
+        Exchange::distribution(self)
+    }
+
     fn key_groups(&self, batch: &AnyBatch, groups: &mut Vec<KeyGroup>) -> Result<()> {
         Exchange::key_groups(self, batch.downcast_ref()?, groups)
     }

@@ -175,6 +175,7 @@ pub struct OperatorSpec {
     /// The node whose stored state it starts from, if a checkpoint has none of its own.
     pub(crate) original: Option<usize>,
     pub(crate) watermark_delay_ms: i64,
+    pub(crate) format: Vec<u8>,
 }
 
 impl OperatorSpec {
@@ -193,6 +194,7 @@ impl OperatorSpec {
             waiting: Waiting::Always,
             original: None,
             watermark_delay_ms: 0,
+            format: Vec::new(),
         }
     }
 
@@ -239,6 +241,12 @@ impl OperatorSpec {
     #[must_use]
     pub fn auxiliary(self) -> Self {
         Self { state_name: format!("{AUXILIARY}{}", self.state_name), ..self }
+    }
+
+    /// Checkpoints will hold this, by which a tool can show its entries without the job.
+    #[must_use]
+    pub fn stored_as(self, format: Vec<u8>) -> Self {
+        Self { format, ..self }
     }
 
     /// It holds what a [rebuild](crate::rebuild) must send to a sink. Its state is known by its name alone.

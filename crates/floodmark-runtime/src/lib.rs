@@ -32,8 +32,8 @@ pub use clock::{Clock, SystemClock};
 pub use context::Context;
 #[cfg(feature = "cluster")]
 pub use engine::Cluster;
-pub use engine::{CheckpointContents, Fate, Fit, StateFit, StoredPosition, StoredState};
 pub use engine::rebuild;
+pub use engine::{CheckpointContents, Fate, Fit, StateFit, StoredPosition, StoredState};
 pub use exchange::Exchange;
 pub use graph::{Graph, OperatorSpec, SourceSpec, SourceStreams, Stream, TransformSpec, WatermarkSpec};
 pub use job::{Control, Job, Outcome};

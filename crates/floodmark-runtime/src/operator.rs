@@ -66,6 +66,16 @@ pub trait Operator: HotState {
         self.before_barrier()
     }
 
+    /// Its state that belongs to no key and stays in memory, if it has any.
+    fn snapshot_operator_state(&self) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
+    /// Takes its share of that, from all the workers that wrote a checkpoint, in their order.
+    fn restore_operator_state(&mut self, _states: &[&[u8]]) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether an operator without keys will ignore all further rows, so that sources need not read on for it.
     fn is_complete(&self) -> bool {
         false

@@ -236,8 +236,10 @@ impl Decoded {
 
     /// Keeps the records at these offsets, and tells whether there were later ones.
     pub(crate) fn keep(&mut self, offsets: std::ops::Range<u64>) -> bool {
-        let [start, end] = [offsets.start, offsets.end].map(|at| self.offsets.partition_point(|own| *own < at));
-        let has_later = end < self.offsets.len() || self.malformed.iter().any(|bad| bad.offset >= offsets.end);
+        let [start, end] =
+            [offsets.start, offsets.end].map(|at| self.offsets.partition_point(|own| *own < at));
+        let has_later =
+            end < self.offsets.len() || self.malformed.iter().any(|bad| bad.offset >= offsets.end);
         self.malformed.retain(|bad| offsets.contains(&bad.offset));
         if end - start < self.offsets.len() {
             (self.batch, self.offsets) = (self.batch.rows_in(start..end), self.offsets[start..end].to_vec());

@@ -29,7 +29,7 @@ impl Work<'_> {
 }
 
 pub struct StatefulOperator {
-    pub(crate) operator: Box<dyn Operator>,
+    pub operator: Box<dyn Operator>,
     pub(crate) state: StateBackend,
 }
 

@@ -47,13 +47,21 @@ impl Session {
         for section in checkpoint.iter().flat_map(|checkpoint| checkpoint.sections_named(LAYOUTS)) {
             let stored: Vec<(Vec<String>, Layout)> = read_section(section)?;
             let is_known = |name: &String| self.user_aggregates.contains_key(name);
-            layouts.extend(stored.into_iter().filter(|(names, _)| names.iter().all(is_known)).map(|(_, own)| own));
+            layouts.extend(
+                stored.into_iter().filter(|(names, _)| names.iter().all(is_known)).map(|(_, own)| own),
+            );
         }
         Ok((!layouts.is_empty()).then(|| job.rearranged(&layouts)).flatten())
     }
 
     /// Another graph of a job that has been compiled without problems before.
-    pub(crate) fn recompile(&self, purpose: Purpose, job: &Job, number: usize, host: &mut dyn Host) -> Result<CompiledJob> {
+    pub(crate) fn recompile(
+        &self,
+        purpose: Purpose,
+        job: &Job,
+        number: usize,
+        host: &mut dyn Host,
+    ) -> Result<CompiledJob> {
         let mut diagnostics = self.no_diagnostics();
         let mut compiled = self.compile_for(purpose, job, Graph::default(), host, &mut diagnostics);
         first_error(&diagnostics)?;
@@ -72,7 +80,12 @@ impl Session {
         self.resume_from(compiled, latest.as_ref(), host)
     }
 
-    pub(crate) fn resume_from(&self, mut compiled: CompiledJob, latest: Option<&Checkpoint>, host: &mut dyn Host) -> Result<CompiledJob> {
+    pub(crate) fn resume_from(
+        &self,
+        mut compiled: CompiledJob,
+        latest: Option<&Checkpoint>,
+        host: &mut dyn Host,
+    ) -> Result<CompiledJob> {
         if let Some(job) = self.rearranged(&compiled.job, latest)? {
             compiled.graph = self.recompile(Purpose::default(), &job, compiled.number, host)?.graph;
         }

@@ -190,7 +190,7 @@ impl<'a> Entry<'a> {
 
 /// The two kinds of entries, which are kept in separate files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Space {
+pub enum Space {
     /// Ordered by the hash of the key.
     Keys,
     /// Ordered by time. An entry's key is the hash of the timer's key, big-endian, and then that key.

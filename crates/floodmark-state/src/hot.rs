@@ -126,12 +126,20 @@ impl Values {
 
     /// Hands them over, if there are any, and leaves it empty.
     pub(crate) fn drain_into(&mut self, hot: &mut dyn HotState) -> Result<()> {
-        if !self.ends.is_empty() {
+        if !self.is_empty() {
             hot.load(self)?;
         }
+        self.clear();
+        Ok(())
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    pub(crate) fn clear(&mut self) {
         self.bytes.clear();
         self.ends.clear();
-        Ok(())
     }
 }
 

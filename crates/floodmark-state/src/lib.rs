@@ -25,9 +25,12 @@ pub mod paged;
 mod read_only;
 pub mod store;
 
-pub use backend::{LargeValue, StateBackend, StateResources, StateSnapshot, Waking, stored_common, stored_files, stored_size};
+pub use backend::{
+    LargeValue, StateBackend, StateResources, StateSnapshot, Waking, scan_stored, stored_common,
+    stored_files, stored_size,
+};
 pub use disk::{STATE_FOLDER, StateFile, Storage};
-pub use entry::{Due, StateKey};
+pub use entry::{Due, Space, StateKey};
 pub use hot::{HotState, Origin, StateWriter, Unsaved, Values};
 pub use key_groups::{KEY_GROUPS, KeyGroup, groups_of_worker, key_group, owner};
 pub use read_only::{ReadOnlyTable, TableWriter};

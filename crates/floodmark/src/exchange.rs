@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use floodmark_runtime::Exchange;
-use floodmark_runtime::exchange::{Pick, merge_vecs, split_vec};
+use floodmark_runtime::exchange::{Distribution, Pick, merge_vecs, split_vec};
 use floodmark_state::{KeyGroup, key_group};
 
 use crate::data::Stamped;
@@ -52,5 +52,42 @@ impl<K: Key, T: Data> Exchange for ByKey<K, T> {
 
     fn decode(&self, bytes: &[u8]) -> Result<Self::Batch> {
         decode(bytes)
+    }
+}
+
+/// For records that go to workers whatever their keys.
+pub(crate) struct Unkeyed<T>(Distribution, ByKey<(), T>);
+
+impl<T> Unkeyed<T> {
+    pub(crate) fn new(distribution: Distribution) -> Self {
+        Self(distribution, ByKey::unkeyed())
+    }
+}
+
+impl<T: Data> Exchange for Unkeyed<T> {
+    type Batch = Vec<Stamped<T>>;
+
+    fn distribution(&self) -> Distribution {
+        self.0
+    }
+
+    fn key_groups(&self, batch: &Self::Batch, groups: &mut Vec<KeyGroup>) -> Result<()> {
+        self.1.key_groups(batch, groups)
+    }
+
+    fn split(&self, batch: Self::Batch, parts: &[Vec<u32>]) -> Result<Vec<Self::Batch>> {
+        self.1.split(batch, parts)
+    }
+
+    fn merge(&self, batches: &mut [&mut Self::Batch], picks: &[Pick]) -> Result<Self::Batch> {
+        self.1.merge(batches, picks)
+    }
+
+    fn encode(&self, batch: &Self::Batch, bytes: &mut Vec<u8>) -> Result<()> {
+        self.1.encode(batch, bytes)
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<Self::Batch> {
+        self.1.decode(bytes)
     }
 }

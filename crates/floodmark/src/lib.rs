@@ -39,7 +39,7 @@
 //! | transform records | [`DataStream`] |
 //! | compute over windows | [`window`] |
 //! | keep state and set timers | [`KeyedProcessFunction`], [`state`] |
-//! | combine two streams | [`join`], [`DataStream::connect`] |
+//! | combine two streams | [`join`], [`DataStream::connect`], [`broadcast`] |
 //! | test without threads | [`testing`] |
 //!
 //! The cargo features `cluster`, `dashboard`, `kafka`, `s3` and `sql` add several machines, a live page with
@@ -58,6 +58,7 @@ macro_rules! opaque_debug {
 }
 
 mod advice;
+pub mod broadcast;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod collector;
@@ -70,6 +71,7 @@ mod exchange;
 mod job;
 pub mod join;
 mod keyed;
+mod operator_state;
 mod plan;
 mod process;
 mod report;
@@ -98,6 +100,7 @@ pub use floodmark_base::{ErrorKind, Result};
 #[doc(inline)]
 pub use floodmark_time::timestamp::Timestamp;
 pub use job::{JobClient, RunningJob};
+pub use operator_state::{OperatorStateFunction, OperatorStateMode};
 pub use process::{KeyedCoProcessFunction, KeyedContext, KeyedProcessFunction};
 pub use report::{JobReport, JobStatus, OperatorReport, RecordCounts, SourceReport};
 use sealed::Internal;

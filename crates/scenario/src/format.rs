@@ -57,6 +57,9 @@ pub(crate) enum Op {
     Watermarks(Watermarks),
     Window(Window),
     Process(Script),
+    Fold,
+    Batch { size: usize },
+    Broadcast,
 }
 
 #[derive(Deserialize, Default, Clone, Copy, PartialEq)]
@@ -155,6 +158,7 @@ pub(crate) enum Function {
     Aggregate,
     Process,
     AggregateProcess,
+    Changes,
 }
 
 #[derive(Deserialize)]

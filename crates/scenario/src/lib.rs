@@ -4,6 +4,7 @@ mod format;
 mod join;
 mod process;
 mod row;
+mod states;
 mod window;
 
 use floodmark::prelude::*;
@@ -69,6 +70,9 @@ pub fn build(env: &StreamExecutionEnvironment, scenario: &Scenario) -> Result<Ob
                 rows.global().assign_timestamps_and_watermarks(strategy(watermarks)?)
             }
             Op::Process(script) => observed.tap(&rows.key_by(stage.by.selector()).process(script.clone())),
+            Op::Fold => observed.tap(&states::fold(&rows.key_by(stage.by.selector()))),
+            Op::Batch { size } => observed.tap(&rows.process_with_state(states::Batch(*size))),
+            Op::Broadcast => observed.tap(&states::broadcast(&rows)),
             Op::Window(window) => {
                 let window::Windowed { results, late } = window::build(window, stage.by, &rows)?;
                 observed.late = Some(late.map(|row| row.id()).collect());

@@ -16,6 +16,7 @@ use crate::format::{
 use crate::row::{Concat, Row};
 
 const LATE: OutputTag<Row> = OutputTag::new("late");
+const REPORTED: ValueStateDescriptor<i64> = ValueStateDescriptor::new("reported");
 
 pub(crate) struct Windowed {
     pub(crate) results: DataStream<Row>,
@@ -113,6 +114,12 @@ fn apply<K: Key>(
         Function::Aggregate => values(windowed.aggregate(Concat)),
         Function::Process => with_late(windowed.process(move |key, ctx, rows, out| {
             out.collect(describe(key, ctx, Row::concat(rows)));
+            Ok(())
+        })),
+        Function::Changes => with_late(windowed.process(move |key, ctx, rows, out| {
+            let mut all = Row::concat(rows);
+            all.sum -= ctx.window_state()?.state(&REPORTED)?.update(all.sum).unwrap_or(0);
+            out.collect(describe(key, ctx, all));
             Ok(())
         })),
         Function::AggregateProcess => {

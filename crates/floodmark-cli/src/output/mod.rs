@@ -100,20 +100,30 @@ fn reads_stdin(plan: &Plan) -> bool {
     }
 }
 
-impl Host for Printer {
-    fn results(&mut self, graph: &mut Graph, stream: Stream, info: ResultInfo) -> Result<()> {
+impl Printer {
+    pub(crate) fn in_format(format: ResultFormat) -> Self {
+        Self { format, ..Self::default() }
+    }
+
+    pub(crate) fn sink(&mut self, info: &ResultInfo) -> Arc<dyn Sink> {
         let target = Target::of(info.print_table.as_deref());
         let last_header = Arc::clone(&self.last_header);
-        let sink: Arc<dyn Sink> = match self.format {
-            ResultFormat::Jsonl => Arc::new(LineSink::jsonl(target, &info)),
-            ResultFormat::Csv => Arc::new(LineSink::csv(target, &info)),
+        match self.format {
+            ResultFormat::Jsonl => Arc::new(LineSink::jsonl(target, info)),
+            ResultFormat::Csv => Arc::new(LineSink::csv(target, info)),
             ResultFormat::Table if info.updating && target.is_terminal() && self.can_draw(&info.plan) => {
-                let table = Arc::new(MaterializedTable::new(target, &info, last_header));
+                let table = Arc::new(MaterializedTable::new(target, info, last_header));
                 self.materialized.push(Arc::clone(&table));
                 Arc::new(MaterializedSink(table))
             }
-            ResultFormat::Table => Arc::new(TableSink::new(target, &info, last_header)),
-        };
+            ResultFormat::Table => Arc::new(TableSink::new(target, info, last_header)),
+        }
+    }
+}
+
+impl Host for Printer {
+    fn results(&mut self, graph: &mut Graph, stream: Stream, info: ResultInfo) -> Result<()> {
+        let sink = self.sink(&info);
         graph.sink(info.print_table.as_ref().map_or("stdout", |table| &table.name), stream, sink);
         Ok(())
     }

@@ -160,7 +160,8 @@ impl Run<'_> {
             None if self.args.node.is_some() => Preparation::None,
             None => Preparation::Corrections,
         };
-        let mut host = Rebuilder { printer: &mut self.printer, signals: &self.signals, notices: Arc::default() };
+        let mut host =
+            Rebuilder { printer: &mut self.printer, signals: &self.signals, notices: Arc::default() };
         self.session.prepare(job, preparation, &mut host)
     }
 

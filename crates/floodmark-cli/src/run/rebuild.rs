@@ -81,7 +81,8 @@ impl RebuildHost for Rebuilder<'_> {
         drop(console::clear_live());
         self.printer.finish_job()?;
         let totals = Totals::of([&report]);
-        let done = if step.records.is_some() { progress.amount(&totals) } else { plural(totals.written, "row") };
+        let done =
+            if step.records.is_some() { progress.amount(&totals) } else { plural(totals.written, "row") };
         let time = ShowDuration(report.elapsed.as_millis() as i64);
         outcome.inspect(|_| console::say(format_args!("Rebuild: {}: {done} in {time}", step.task)))
     }

@@ -10,6 +10,7 @@ mod hosts;
 mod killing;
 mod proxy;
 mod quiet;
+mod rebuilds;
 mod refusals;
 mod restart;
 mod s3;

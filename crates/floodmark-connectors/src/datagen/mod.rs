@@ -159,7 +159,11 @@ impl Source for DatagenSource {
     }
 
     fn past(&self) -> Past {
-        if self.columns.iter().any(|(.., generator)| generator.reads_clock()) { Past::Gone } else { Past::Generated }
+        if self.columns.iter().any(|(.., generator)| generator.reads_clock()) {
+            Past::Gone
+        } else {
+            Past::Generated
+        }
     }
 
     fn discover(&self, _context: &Context, _is_first: bool) -> Result<Vec<Partition>> {
@@ -201,7 +205,11 @@ impl PartitionReader for Reader {
             return Ok(Read::End);
         }
         let elapsed_ms = now.saturating_sub(self.started).max(0) as u64;
-        let due = if self.keeps_pace { elapsed_ms.saturating_mul(source.rows_per_second) / 1000 + 1 } else { u64::MAX };
+        let due = if self.keeps_pace {
+            elapsed_ms.saturating_mul(source.rows_per_second) / 1000 + 1
+        } else {
+            u64::MAX
+        };
         let row_bytes = VALUE_BYTES * source.columns.len().max(1);
         let end = self
             .first_row

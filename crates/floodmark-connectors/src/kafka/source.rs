@@ -126,7 +126,10 @@ impl Source for KafkaSource {
         let admin = &self.session(context)?.admin;
         admin.partitions_of(&at.topic)?;
         if read.offset_shift > 0 || read.is_of_another_topic(topic_id(&admin.client, &at.topic).as_deref()) {
-            return Ok(Rewound { cursor: None, gap: Some(format!("the log of {at} has been truncated or made anew")) });
+            return Ok(Rewound {
+                cursor: None,
+                gap: Some(format!("the log of {at} has been truncated or made anew")),
+            });
         }
         let earliest = admin.link.persist("find the offsets", || admin.offsets_of(&at))?.start;
         let first = first.map(Progress::read).transpose()?.map(|first| first.next);
@@ -136,7 +139,8 @@ impl Source for KafkaSource {
             None => Some(format!("the checkpoint does not say at which offset of {at} the job began")),
         };
         let next = first.map_or(earliest, |first| first.max(earliest));
-        let cursor = Progress { next, end: read.end, topic_id: read.topic_id, ..Progress::default() }.write()?;
+        let cursor =
+            Progress { next, end: read.end, topic_id: read.topic_id, ..Progress::default() }.write()?;
         Ok(Rewound { cursor: Some(cursor), gap })
     }
 

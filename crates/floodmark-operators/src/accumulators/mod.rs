@@ -75,7 +75,7 @@ impl Step {
 pub(crate) const NO_SLOT: u32 = u32::MAX;
 
 /// What an operator will ask of its accumulators, so that they can keep the cheapest state that serves.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Usage {
     /// There will be [`Step::Retract`]s.
     pub(crate) retracts: bool,

@@ -21,6 +21,7 @@ use crate::common::exchange::RowsExchange;
 use crate::common::positions;
 use crate::common::positions::{Demand, Position, Stated};
 use crate::common::state_names::{describe_column, state_name};
+use crate::inspect::{Format, Kind, OnRow, fields};
 use crate::row_operator::{RowBytes, rows_without_nulls};
 
 /// The changes that a scan has read.
@@ -59,6 +60,8 @@ pub fn spec(
     let (name, exchange) = (format!("last rows of {name}"), RowsExchange::new(&columns, &key));
     let state_name = state_name(&name, &columns, &key, &described.join(", "));
     let decoder = RowDecoder::of(remembered.iter().map(|&column| &columns[column]));
+    let [keys, rest] = [&key, &remembered].map(|own| fields(own.iter().map(|&column| &columns[column])));
+    let format = Format { kind: Kind::LastRows, keys, inputs: vec![rest] };
     let ttl_ms = environment.hinted_ttl_ms(None);
     let spec = OperatorSpec::new(state_name, move |context| {
         Ok(Box::new(LastRows {
@@ -78,7 +81,7 @@ pub fn spec(
             now: context.clock.now(),
         }))
     });
-    (name, spec.input(stream, exchange).without_waiting().auxiliary())
+    (name, spec.stored_as(format.to_bytes()).input(stream, exchange).without_waiting().auxiliary())
 }
 
 /// Whether a column says something of the change, such as when it was made, rather than of the row.
@@ -351,4 +354,11 @@ impl HotState for LastRows {
     fn timing(&self) -> Vec<Option<i64>> {
         vec![self.lifetimes.ttl_ms()]
     }
+}
+
+pub(crate) fn list_rows(mut bytes: &[u8], on_row: OnRow<'_>) -> Result<()> {
+    let (_, history): (&[u8], KeyHistory) = codec::read(&mut bytes)?;
+    let row = history.current().and_then(|version| version.row.as_deref());
+    on_row(0, if row.is_some() { "current" } else { "deleted" }, row.unwrap_or_default());
+    Ok(())
 }

@@ -100,7 +100,10 @@ impl Exchange for RowsExchange {
         self.decode_with(bytes, |stored, len| {
             let column = |(place, data_type): (&Option<usize>, _)| {
                 let stored = place.and_then(|place| stored.get(place));
-                stored.map_or_else(|| Ok(new_null_array(data_type, len)), |old| cast(old, data_type).map_err(arrow_error))
+                stored.map_or_else(
+                    || Ok(new_null_array(data_type, len)),
+                    |old| cast(old, data_type).map_err(arrow_error),
+                )
             };
             places.iter().zip(&self.types).map(column).collect()
         })

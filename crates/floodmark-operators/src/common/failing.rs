@@ -342,7 +342,7 @@ impl HotState for HeldBack {
 
     /// It is only there to show whether a checkpoint has any such rows.
     fn save_common(&self, out: &mut Vec<u8>) -> Result<()> {
-        if self.rows.len() == 0 { Ok(()) } else { codec::write(&self.standing, out) }
+        if self.rows.is_empty() { Ok(()) } else { codec::write(&self.standing, out) }
     }
 
     /// The rows are shown for as long as they fail.

@@ -24,7 +24,9 @@ pub enum Task {
     CountOld,
     CountNew,
     /// If both tables have the same identity, a row that is in both is left alone.
-    Delete { has_same_identity: bool },
+    Delete {
+        has_same_identity: bool,
+    },
     Add,
 }
 
@@ -43,7 +45,8 @@ impl Schema {
     pub fn has_same_identity(&self, other: &Self) -> bool {
         let describe = |own: &Self| {
             let columns = own.identity().into_iter().map(|index| &own.columns[index]);
-            let columns: Vec<_> = columns.map(|column| (column.name.clone(), column.data_type.to_arrow())).collect();
+            let columns: Vec<_> =
+                columns.map(|column| (column.name.clone(), column.data_type.to_arrow())).collect();
             (own.upsert_key.is_some(), columns)
         };
         describe(self) == describe(other)
@@ -56,7 +59,15 @@ pub fn spec(table: &str, rows: Stream, schema: &Schema, task: Task) -> OperatorS
     let (exchange, is_upsert) = (RowsExchange::new(&schema.columns, &identity), schema.upsert_key.is_some());
     let spec = OperatorSpec::new(format!("{table} (v1)"), move |_| {
         let (identity, decoder, entries) = (identity.clone(), decoder.clone(), StateTable::default());
-        Ok(Box::new(Corrections { task, identity, is_upsert, decoder, entries, row_bytes: 0, has_unsent: false }))
+        Ok(Box::new(Corrections {
+            task,
+            identity,
+            is_upsert,
+            decoder,
+            entries,
+            row_bytes: 0,
+            has_unsent: false,
+        }))
     });
     spec.input(rows, exchange).correcting()
 }
@@ -149,7 +160,10 @@ impl Corrections {
             _ => RowKind::Delete,
         };
         let mut emit = |rows: &mut EncodedRows| {
-            output.emit(0, Rows::new(decoder.decode(rows.iter())?, rows.len())?.with_kinds(vec![kind; rows.len()]));
+            output.emit(
+                0,
+                Rows::new(decoder.decode(rows.iter())?, rows.len())?.with_kinds(vec![kind; rows.len()]),
+            );
             rows.clear();
             pass_on(output)
         };
@@ -173,7 +187,12 @@ impl Operator for Corrections {
         self.process_in_parts(input, output, &mut |_| Ok(()))
     }
 
-    fn process_in_parts(&mut self, mut input: Input<'_>, output: &mut Output, pass_on: PassOn<'_>) -> Result<()> {
+    fn process_in_parts(
+        &mut self,
+        mut input: Input<'_>,
+        output: &mut Output,
+        pass_on: PassOn<'_>,
+    ) -> Result<()> {
         if let Some(rows) = input.take::<Rows>(0)? {
             self.count(&rows, &mut input)?;
         }

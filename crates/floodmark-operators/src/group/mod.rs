@@ -19,6 +19,7 @@ use floodmark_state::{StateBackend, StateKey};
 use floodmark_time::{EpochMillis, MAX_WATERMARK};
 use gathered::Gathered;
 use positions::GroupPositions;
+pub(crate) use stored::list_state;
 
 use crate::Environment;
 use crate::accumulators::{self, Accumulators, Failure, Step, Usage};
@@ -28,6 +29,7 @@ use crate::common::pieces::BATCH_ROWS;
 use crate::common::positions::{Demand, Position, Stated, of_input};
 use crate::common::state_names::state_name;
 use crate::common::{failing, ties};
+use crate::inspect::{Aggregates, Format, Kind, fields};
 
 /// A `GROUP BY`, as the plan has it.
 pub struct Query<'a> {
@@ -76,6 +78,11 @@ pub fn describe(
     let key_decoder = RowDecoder::of(keys.iter().map(|&key| &input.columns[key]));
     let ttl_ms = environment.hinted_ttl_ms(ttl_hint_ms);
     let state_name = state_name(name, &input.columns, keys, &details);
+    let format = Format {
+        kind: Kind::Groups(Aggregates { calls: aggregates.to_vec(), usage, by_position: takes_positions }),
+        keys: fields(keys.iter().map(|&key| &input.columns[key])),
+        inputs: vec![fields(&input.columns)],
+    };
     let site = Site::new(&state_name, Vec::new());
     let repeats_unchanged = environment.repeats_unchanged_results;
     let is_distinct = aggregates.is_empty();
@@ -97,6 +104,7 @@ pub fn describe(
             lifetimes: Lifetimes::new(ttl_ms),
         }))
     });
+    let spec = spec.stored_as(format.to_bytes());
     let spec = if needs_sequence { spec } else { spec.without_waiting() };
     Ok(Described {
         name,

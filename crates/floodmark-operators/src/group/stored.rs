@@ -7,6 +7,7 @@ use floodmark_time::{EpochMillis, MAX_WATERMARK};
 
 use super::GroupAggregate;
 use super::positions::GroupPositions;
+use crate::inspect::OnState;
 
 impl HotState for GroupAggregate {
     fn save(&mut self, writer: &mut StateWriter) -> Result<()> {
@@ -65,4 +66,9 @@ impl HotState for GroupAggregate {
     fn timing(&self) -> Vec<Option<i64>> {
         vec![self.lifetimes.ttl_ms()]
     }
+}
+
+pub(crate) fn list_state(mut bytes: &[u8], on_state: OnState<'_>) -> Result<()> {
+    let _: (&[u8], i64, Option<EpochMillis>) = codec::read(&mut bytes)?;
+    on_state(&[], &mut bytes)
 }

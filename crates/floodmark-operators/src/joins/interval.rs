@@ -20,6 +20,7 @@ use super::stored::{Record, RowTimes, Side};
 use super::{LEFT, RIGHT, other};
 use crate::Environment;
 use crate::common::positions::{attach, detach};
+use crate::inspect::Kind;
 use crate::row_operator::{Access, Arrival, CallContext, Late, RowOperator, keeps_state};
 
 /// When the rows of one side go.
@@ -120,6 +121,8 @@ impl IntervalJoin {
 
 impl RowOperator for IntervalJoin {
     keeps_state!(Self);
+
+    const STORED_AS: Kind = Kind::Join;
 
     fn reads(&self, input: usize) -> [Access; 2] {
         let only_appends = |side: usize| side == input && self.matcher.logs[side].is_append_only();

@@ -20,6 +20,9 @@ use floodmark_base::{Result, bail};
 use floodmark_expr::{Evaluator, SessionContext};
 use floodmark_planner::plan::{Join, JoinKind, JoinStrategy};
 
+pub(crate) use self::stored::list_rows;
+pub(crate) use self::temporal::list_versions;
+pub(crate) use self::window::list_window_rows;
 use crate::Environment;
 use crate::common::failing::{Condition, Site};
 use crate::row_operator::{Blueprint, Need, Reading, RowOperator};

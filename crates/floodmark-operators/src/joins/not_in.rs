@@ -29,6 +29,7 @@ use crate::common::encoding::{RowDecoder, encode};
 use crate::common::failing::Site;
 use crate::common::pieces::BATCH_ROWS;
 use crate::common::positions::{attach, detach};
+use crate::inspect::Kind;
 use crate::row_operator::{Arrival, CallContext, Cause, Results, RowOperator, keeps_state};
 
 /// The value and the member, each over the columns of its own side, if this is such a join and their bytes can be compared.
@@ -198,6 +199,8 @@ impl NotInJoin {
 
 impl RowOperator for NotInJoin {
     keeps_state!(Self);
+
+    const STORED_AS: Kind = Kind::Join;
 
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
         let (side, key, value, cause) = (row.input(), row.key(), row.order(), row.cause());

@@ -20,6 +20,7 @@ use crate::Environment;
 use crate::common::encoding::RowDecoder;
 use crate::common::pieces::Piece;
 use crate::common::positions::{attach, detach};
+use crate::inspect::Kind;
 use crate::row_operator::{Access, Arrival, CallContext, RowOperator, keeps_state};
 
 pub(super) struct RegularJoin {
@@ -109,6 +110,8 @@ impl RegularJoin {
 
 impl RowOperator for RegularJoin {
     keeps_state!(Self);
+
+    const STORED_AS: Kind = Kind::Join;
 
     fn reads(&self, input: usize) -> [Access; 2] {
         let reads_own_side = input == RIGHT && self.matcher.needs_one_partner();

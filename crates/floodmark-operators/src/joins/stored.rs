@@ -10,6 +10,7 @@ use super::log::{RowId, RowLog};
 use super::packing::Packing;
 use crate::common::encoding::encode;
 use crate::common::positions::{attach, detach};
+use crate::inspect::OnRow;
 
 /// Rows are unpacked about this many bytes at a time.
 const LOT_BYTES: usize = 256 << 10;
@@ -143,4 +144,11 @@ impl RowTimes {
     pub(super) fn living(lifetimes: &floodmark_state::keyed::Lifetimes, id: RowId) -> Self {
         Self { touched_at: lifetimes.touched_at(id), due: lifetimes.due(id), expires_at: None }
     }
+}
+
+pub(crate) fn list_rows(bytes: &[u8], on_row: OnRow<'_>) -> Result<()> {
+    for (side, records) in Record::read_all(bytes)?.into_iter().enumerate() {
+        records.iter().for_each(|record| on_row(side, "kept", record.bytes));
+    }
+    Ok(())
 }

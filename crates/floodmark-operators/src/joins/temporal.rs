@@ -15,6 +15,7 @@ use super::matcher::Matcher;
 use super::{LEFT, RIGHT};
 use crate::Environment;
 use crate::common::pieces::PIECE_BYTES;
+use crate::inspect::{HoldsRows, Kind, OnRow, list_keyed};
 use crate::row_operator::{Arrival, CallContext, Late, RowBytes, RowOperator, keeps_state};
 
 #[derive(Serialize, Deserialize)]
@@ -89,6 +90,8 @@ impl TemporalJoin {
 
 impl RowOperator for TemporalJoin {
     keeps_state!(state: KeyedState<History>);
+
+    const STORED_AS: Kind = Kind::TemporalJoin;
 
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
         let (mut time, kind) = (row.time(), row.kind());
@@ -166,4 +169,21 @@ impl RowOperator for TemporalJoin {
     fn flush(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         self.matcher.flush_and_clear(context)
     }
+}
+
+impl HoldsRows for History {
+    fn list_rows(&self, on_row: OnRow<'_>) {
+        self.probes.iter().for_each(|probe| on_row(LEFT, "waiting", &probe.bytes));
+        for version in self.versions.iter() {
+            on_row(
+                RIGHT,
+                if version.bytes.is_some() { "version" } else { "deleted" },
+                version.bytes.as_deref().unwrap_or_default(),
+            );
+        }
+    }
+}
+
+pub(crate) fn list_versions(bytes: &[u8], on_row: OnRow<'_>) -> Result<()> {
+    list_keyed::<History, ()>(bytes, on_row)
 }

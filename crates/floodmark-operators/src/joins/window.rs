@@ -11,6 +11,7 @@ use super::log::RowId;
 use super::matcher::Matcher;
 use super::{LEFT, RIGHT};
 use crate::Environment;
+use crate::inspect::{HoldsRows, Kind, OnRow, list_keyed};
 use crate::row_operator::{Arrival, CallContext, Late, RowBytes, RowOperator, keeps_state};
 
 /// Each side's rows of one key in one window.
@@ -41,6 +42,8 @@ impl WindowJoin {
 
 impl RowOperator for WindowJoin {
     keeps_state!(state: KeyedState<Sides>);
+
+    const STORED_AS: Kind = Kind::WindowJoin;
 
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
@@ -85,4 +88,16 @@ impl RowOperator for WindowJoin {
     fn flush(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         self.matcher.flush_and_clear(context)
     }
+}
+
+impl HoldsRows for Sides {
+    fn list_rows(&self, on_row: OnRow<'_>) {
+        for side in [LEFT, RIGHT] {
+            self.0[side].iter().for_each(|row| on_row(side, "kept", row));
+        }
+    }
+}
+
+pub(crate) fn list_window_rows(bytes: &[u8], on_row: OnRow<'_>) -> Result<()> {
+    list_keyed::<Sides, ()>(bytes, on_row)
 }

@@ -19,6 +19,7 @@ use crate::Environment;
 use crate::accumulators::{Accumulators, Step, Usage};
 use crate::common::encoding::{EncodedRows, RowDecoder};
 use crate::common::pieces::{BATCH_ROWS, PIECE_BYTES, fixed_width};
+use crate::inspect::{HoldsRows, Kind, OnRow, list_keyed};
 use crate::row_operator::{
     Arrival, Blueprint, CallContext, Cause, Late, Reading, Records, RowBytes, RowOperator, keeps_state,
 };
@@ -213,6 +214,8 @@ impl TimedOver {
 impl RowOperator for TimedOver {
     keeps_state!(Self);
 
+    const STORED_AS: Kind = Kind::TimedOver;
+
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
         let (time, frame) = (row.time(), self.work.frame);
@@ -315,4 +318,14 @@ impl State for TimedOver {
     fn size_bytes(&self, row_bytes: usize) -> usize {
         self.state.size_bytes(row_bytes) + self.work.accumulators.size_bytes(self.state.len())
     }
+}
+
+impl HoldsRows for Partition {
+    fn list_rows(&self, on_row: OnRow<'_>) {
+        self.frame.iter().for_each(|(_, row)| on_row(0, "in the frame", row));
+    }
+}
+
+pub(crate) fn list_timed_rows(bytes: &[u8], on_row: OnRow<'_>) -> Result<()> {
+    list_keyed::<Partition, Option<RowBytes>>(bytes, on_row)
 }

@@ -6,6 +6,8 @@ mod sorted;
 use floodmark_base::Result;
 use floodmark_planner::plan::{Column, Over, OverFrame, OverOrder};
 
+pub(crate) use self::by_time::list_timed_rows;
+pub(crate) use self::sorted::list_sorted_rows;
 use crate::row_operator::Blueprint;
 use crate::{Environment, accumulators};
 

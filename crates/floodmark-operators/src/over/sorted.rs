@@ -19,6 +19,7 @@ use crate::common::pacing::Pacing;
 use crate::common::pieces::BATCH_ROWS;
 use crate::common::positions::{Position, attach, detach};
 use crate::common::ties;
+use crate::inspect::{HoldsRows, Kind, OnRow, list_keyed};
 use crate::row_operator::{
     Arrival, Blueprint, CallContext, Cause, Need, Reading, Results, RowBytes, RowOperator, keeps_state,
 };
@@ -273,6 +274,8 @@ impl SortedOver {
 impl RowOperator for SortedOver {
     keeps_state!(state: KeyedState<Partition>);
 
+    const STORED_AS: Kind = Kind::SortedOver;
+
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
         self.arrived += 1;
         let Self { state, changed, retracted, shrinking, .. } = self;
@@ -347,4 +350,14 @@ impl RowOperator for SortedOver {
     fn pacing(&mut self) -> Option<&mut Pacing> {
         Some(&mut self.pacing)
     }
+}
+
+impl HoldsRows for Partition {
+    fn list_rows(&self, on_row: OnRow<'_>) {
+        self.0.iter().for_each(|member| on_row(0, "kept", &member.bytes));
+    }
+}
+
+pub(crate) fn list_sorted_rows(bytes: &[u8], on_row: OnRow<'_>) -> Result<()> {
+    list_keyed::<Partition, ()>(bytes, on_row)
 }

@@ -18,6 +18,7 @@ use self::search::Search;
 use crate::Environment;
 use crate::common::encoding::{EncodedRows, RowDecoder};
 use crate::common::pieces::BATCH_ROWS;
+use crate::inspect::{Kind, OnRow, list_keyed};
 use crate::row_operator::{
     Arrival, Blueprint, CallContext, Cause, Late, Reading, RowBytes, RowOperator, keeps_state,
 };
@@ -107,6 +108,8 @@ struct Recognizer {
 impl RowOperator for Recognizer {
     keeps_state!(state: KeyedState<Search, Waiting>);
 
+    const STORED_AS: Kind = Kind::Pattern;
+
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
         if row.time() <= context.watermark {
             context.late = Some(Late::Dropped);
@@ -156,4 +159,8 @@ impl RowOperator for Recognizer {
     fn flush(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         self.matches.flush(&self.pattern, context)
     }
+}
+
+pub(crate) fn list_rows(bytes: &[u8], on_row: OnRow<'_>) -> Result<()> {
+    list_keyed::<Search, Waiting>(bytes, on_row)
 }

@@ -18,6 +18,7 @@ use smallvec::{SmallVec, smallvec};
 use super::memo::Memo;
 use super::pattern::{Branch, Pattern};
 use super::values::{Matched, RunningAggregates, SeenRow, Values};
+use crate::inspect::{HoldsRows, OnRow};
 use crate::row_operator::RowBytes;
 
 /// The ways in which the first so many rows fit the beginning of the pattern.
@@ -163,5 +164,11 @@ impl Search {
             memo.end(&self.attempt, row);
         }
         (self.attempt, self.running) = Default::default();
+    }
+}
+
+impl HoldsRows for Search {
+    fn list_rows(&self, on_row: OnRow<'_>) {
+        self.rows.iter().for_each(|row| on_row(0, "in a match", &row.bytes));
     }
 }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Environment;
 use crate::common::positions::{Position, attach, detach, precedes};
+use crate::inspect::{HoldsRows, Kind, OnRow, list_keyed};
 use crate::row_operator::{
     Arrival, Blueprint, CallContext, Late, Need, Reading, Results, RowBytes, RowOperator, keeps_state,
 };
@@ -121,6 +122,8 @@ struct Deduplicate {
 impl RowOperator for Deduplicate {
     keeps_state!(state: KeyedState<Kept>);
 
+    const STORED_AS: Kind = Kind::Deduplicate;
+
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
         let Self { keep, repeats_unchanged, state, results } = self;
@@ -214,4 +217,20 @@ impl RowOperator for Deduplicate {
     fn flush(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         self.results.flush(context)
     }
+}
+
+impl HoldsRows for Kept {
+    fn list_rows(&self, on_row: OnRow<'_>) {
+        match self {
+            Self::Waiting(_, row) => on_row(0, "waiting", row),
+            Self::Current(_, row) => on_row(0, "current", row),
+            Self::Done => on_row(0, "seen", &[]),
+            Self::Deleted(_) => on_row(0, "deleted", &[]),
+            Self::Nothing => {}
+        }
+    }
+}
+
+pub(crate) fn list_rows(bytes: &[u8], on_row: OnRow<'_>) -> Result<()> {
+    list_keyed::<Kept, ()>(bytes, on_row)
 }

@@ -12,6 +12,7 @@ use super::leaders::{Leaders, Place, Ranked, Rules};
 use crate::Environment;
 use crate::common::encoding::encode_bigint;
 use crate::common::ties;
+use crate::inspect::{HoldsRows, Kind, OnRow, list_keyed};
 use crate::row_operator::{
     Arrival, Blueprint, CallContext, Cause, Late, Need, Reading, Results, RowOperator, keeps_state,
 };
@@ -181,6 +182,8 @@ struct TopN {
 impl RowOperator for TopN {
     keeps_state!(Self);
 
+    const STORED_AS: Kind = Kind::TopN;
+
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
         let Self { state, rules, emits_once, changes, scratch, .. } = self;
@@ -284,4 +287,14 @@ impl State for TopN {
     fn size_bytes(&self, row_bytes: usize) -> usize {
         self.state.size_bytes(row_bytes)
     }
+}
+
+impl HoldsRows for Leaders {
+    fn list_rows(&self, on_row: OnRow<'_>) {
+        self.top.iter().for_each(|ranked| on_row(0, "ranked", &ranked.bytes));
+    }
+}
+
+pub(crate) fn list_rows(bytes: &[u8], on_row: OnRow<'_>) -> Result<()> {
+    list_keyed::<Leaders, ()>(bytes, on_row)
 }

@@ -30,6 +30,7 @@ use crate::common::dropped::LateRows;
 use crate::common::pacing::Pacing;
 use crate::common::positions::Demand;
 use crate::common::state_names::{describe_column, state_name};
+use crate::inspect::{Format, Kind, fields};
 
 /// The version of these operators' stored values, which is part of the name of their state.
 const STATE_VERSION: u32 = 1;
@@ -37,6 +38,9 @@ const STATE_VERSION: u32 = 1;
 /// A state machine over single rows and timers.
 pub(crate) trait RowOperator: 'static {
     type State: State;
+
+    /// How its entries are read without it.
+    const STORED_AS: Kind;
 
     fn state(&self) -> &Self::State;
 
@@ -129,6 +133,7 @@ type Factory = dyn Fn(Duties, Vec<(Reading, LateRows)>) -> Result<Box<dyn Operat
 pub struct Blueprint {
     pub name: &'static str,
     state_name: String,
+    format: Format,
     inputs: Vec<(Arc<Plan>, Reading)>,
     watermark_delay_ms: i64,
     pub need: Need,
@@ -149,6 +154,12 @@ impl Blueprint {
         let described: Vec<_> = inputs.iter().map(|(plan, reading)| describe_input(plan, reading)).collect();
         let details = format!("{}, layout {STATE_VERSION}", described.join(" and ")) + details;
         let state_name = state_name(name, &inputs[0].0.columns, &inputs[0].1.keys, &details);
+        let (first, reading) = &inputs[0];
+        let format = Format {
+            kind: O::STORED_AS,
+            keys: fields(reading.keys.iter().map(|&key| &first.columns[key])),
+            inputs: inputs.iter().map(|(plan, _)| fields(&plan.columns)).collect(),
+        };
         let firings = Firings::new(&inputs[0].0.columns, &inputs[0].1);
         let create = Arc::new(create);
         let factory: Arc<Factory> = Arc::new(move |duties, inputs| {
@@ -157,6 +168,7 @@ impl Blueprint {
         Ok(Self {
             name,
             state_name,
+            format,
             inputs,
             watermark_delay_ms: 0,
             need: Need::Sequence,
@@ -196,6 +208,7 @@ impl Blueprint {
             let duties = Duties { decides_by_position, states_positions: demand.exists(), emits_old_rows };
             factory(duties, inputs.clone())
         });
+        let spec = spec.stored_as(self.format.to_bytes());
         match self.need {
             _ if readings.iter().any(Reading::is_processing_time) => spec.in_arrival_order(),
             Need::SequenceIfBounded if is_bounded => spec,

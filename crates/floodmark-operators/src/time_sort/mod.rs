@@ -9,6 +9,7 @@ use floodmark_state::keyed::{KeyValue, KeyedState, SmallBytes};
 use floodmark_time::EpochMillis;
 use serde::{Deserialize, Serialize};
 
+use crate::inspect::{HoldsRows, Kind, OnRow, list_keyed};
 use crate::row_operator::{
     Arrival, Blueprint, CallContext, Late, Reading, Results, RowBytes, RowOperator, keeps_state,
 };
@@ -49,6 +50,8 @@ struct TimeSort {
 impl RowOperator for TimeSort {
     keeps_state!(state: KeyedState<Progress, (SmallBytes, RowBytes)>);
 
+    const STORED_AS: Kind = Kind::TimeSort;
+
     #[inline]
     fn on_row(&mut self, row: Arrival<'_>, context: &mut CallContext<'_>) -> Result<()> {
         let slot = self.state.slot(row.key());
@@ -84,4 +87,12 @@ impl RowOperator for TimeSort {
     fn flush(&mut self, context: &mut CallContext<'_>) -> Result<()> {
         self.results.flush(context)
     }
+}
+
+impl HoldsRows for Progress {
+    fn list_rows(&self, _: OnRow<'_>) {}
+}
+
+pub(crate) fn list_rows(bytes: &[u8], on_row: OnRow<'_>) -> Result<()> {
+    list_keyed::<Progress, (SmallBytes, RowBytes)>(bytes, on_row)
 }

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::Memory;
 use crate::common::positions::precedes;
+use crate::inspect::OnRow;
 
 struct Kept {
     position: Box<[u8]>,
@@ -178,6 +179,12 @@ fn find_retracted(rows: &[Kept], row: &[u8], position: &[u8], memory: Memory) ->
         .or_else(|| rows.iter().position(is_equal))
         .or_else(|| rows.iter().position(is_at))
         .or((is_only && position.is_empty()).then_some(0))
+}
+
+pub(crate) fn list_rows(mut bytes: &[u8], on_row: OnRow<'_>) -> Result<()> {
+    let (_, _, rows): (&[u8], Option<EpochMillis>, Vec<&[u8]>) = codec::read(&mut bytes)?;
+    rows.into_iter().for_each(|row| on_row(0, if row.is_empty() { "seen" } else { "kept" }, row));
+    Ok(())
 }
 
 #[cfg(test)]

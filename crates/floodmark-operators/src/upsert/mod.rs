@@ -11,12 +11,14 @@ use floodmark_runtime::{Input, Operator, OperatorSpec, Output, Stream};
 use floodmark_state::{HotState, StateKey, StateWriter, Unsaved, Values};
 use floodmark_time::EpochMillis;
 use keys::Keys;
+pub(crate) use keys::list_rows;
 
 use crate::Environment;
 use crate::common::encoding::{EncodedRows, RowDecoder, encode, encode_key};
 use crate::common::exchange::RowsExchange;
 use crate::common::state_names::state_name;
 use crate::common::{positions, ties};
+use crate::inspect::{Format, Kind, fields};
 
 /// What has to be kept of each key to know its row.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -121,7 +123,9 @@ pub fn spec(
             delays: Delays::default(),
         }))
     });
-    spec.without_waiting().input(stream, RowsExchange::new(&plan.columns, key))
+    let keys = fields(key.iter().map(|&key| &plan.columns[key]));
+    let format = Format { kind: Kind::Upsert, keys, inputs: vec![fields(&plan.columns)] };
+    spec.stored_as(format.to_bytes()).without_waiting().input(stream, RowsExchange::new(&plan.columns, key))
 }
 
 struct Upsert {

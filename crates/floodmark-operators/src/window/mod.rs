@@ -29,6 +29,7 @@ use self::sessions::Sessions;
 use self::sliced::Sliced;
 use self::slicing::{Shape, Slicing};
 use self::spec::{RowTime, Spec};
+pub(crate) use self::stored::list_states;
 pub use self::table::WindowTable;
 use crate::Environment;
 use crate::common::dropped::LateRows;
@@ -118,6 +119,7 @@ impl WindowAggregate {
                 }
             })
         });
+        let operator = operator.stored_as(self.spec.format.to_bytes());
         if self.spec.clock_delay_ms.is_some() { operator.in_arrival_order() } else { operator }
     }
 }

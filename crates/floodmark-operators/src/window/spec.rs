@@ -12,6 +12,7 @@ use crate::accumulators::{self, Accumulators, Functions, Usage};
 use crate::common::encoding::RowDecoder;
 use crate::common::pieces::fixed_width;
 use crate::common::window_clock::{WindowClock, event_times};
+use crate::inspect::{Aggregates, Format, Kind, fields};
 
 /// Rows get a processing-time window on other workers, so its aggregate waits this long for them.
 const ATTACHED_CLOCK_DELAY_MS: i64 = 1000;
@@ -61,6 +62,7 @@ pub(super) struct Spec {
     pub(super) accounted_copy: Option<(usize, Value)>,
     /// Flink's HOP table function lists a window's rows from its latest slice back.
     pub(super) merges_latest_first: bool,
+    pub(super) format: Format,
     /// See [`Usage::has_marked_lists`].
     has_marked_lists: bool,
     /// Whether a value of any size can be in the results of many windows.
@@ -113,6 +115,11 @@ impl Spec {
         let key_types: Vec<_> = keys.iter().map(|&key| columns[key].data_type.clone()).collect();
         Ok(Self {
             key_decoder: RowDecoder::new(&key_types),
+            format: Format {
+                kind: Kind::Windows(Aggregates { calls: aggregates.clone(), usage, by_position: false }),
+                keys: fields(keys.iter().map(|&key| &columns[key])),
+                inputs: vec![fields(columns)],
+            },
             key_types,
             keys,
             row_time,

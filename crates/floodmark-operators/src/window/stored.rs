@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Window;
 use super::operator::{WindowOperator, WindowState};
+use crate::inspect::OnState;
 
 /// Windows are kept by time first, so keys are saved a lot at a time, with one pass over the windows for each lot.
 const LOT_KEYS: usize = 8192;
@@ -201,4 +202,13 @@ impl<S: WindowState> HotState for WindowOperator<S> {
     fn timing(&self) -> Vec<Option<i64>> {
         vec![Some(self.spec.emit.allowed_lateness_ms)]
     }
+}
+
+pub(crate) fn list_states(mut bytes: &[u8], on_state: OnState<'_>) -> Result<()> {
+    while !bytes.is_empty() {
+        if let Stored::Part { bounds, .. } = codec::read(&mut bytes)? {
+            on_state(&[bounds.start, bounds.end], &mut bytes)?;
+        }
+    }
+    Ok(())
 }

@@ -25,7 +25,9 @@ pub struct LayoutColumn {
 impl LayoutColumn {
     pub(super) fn all_of(plan: &Plan, lineage: &Lineage) -> Vec<Self> {
         let columns = plan.columns.iter().zip(lineage.columns_of(plan));
-        columns.map(|(own, hashes)| Self { name: own.name.clone(), data_type: own.data_type.clone(), hashes }).collect()
+        columns
+            .map(|(own, hashes)| Self { name: own.name.clone(), data_type: own.data_type.clone(), hashes })
+            .collect()
     }
 
     /// Whether both have the same values, though one may have more branches.
@@ -55,7 +57,9 @@ pub(super) fn keys_mut(node: &mut Node) -> Option<Vec<&mut Vec<usize>>> {
     Some(match node {
         // A changelog's rows are kept to complete its changes.
         Node::Scan { table, .. } if table.is_upsert() || table.has_retractions() => Vec::new(),
-        Node::GroupAggregate { keys, .. } | Node::WindowAggregate { keys, .. } | Node::Deduplicate { keys, .. } => {
+        Node::GroupAggregate { keys, .. }
+        | Node::WindowAggregate { keys, .. }
+        | Node::Deduplicate { keys, .. } => {
             vec![keys]
         }
         Node::ChangelogNormalize { key, .. } => vec![key],
@@ -63,14 +67,18 @@ pub(super) fn keys_mut(node: &mut Node) -> Option<Vec<&mut Vec<usize>>> {
         Node::Over(over) => vec![&mut over.partition_by],
         Node::MatchRecognize(search) => vec![&mut search.partition_by],
         Node::TimeSort { .. } => Vec::new(),
-        Node::Join(join) if join.strategy != JoinStrategy::Lookup => vec![&mut join.left_keys, &mut join.right_keys],
+        Node::Join(join) if join.strategy != JoinStrategy::Lookup => {
+            vec![&mut join.left_keys, &mut join.right_keys]
+        }
         _ => return None,
     })
 }
 
 pub(super) fn aggregates_mut(node: &mut Node) -> Option<&mut Vec<Aggregate>> {
     match node {
-        Node::GroupAggregate { aggregates, .. } | Node::WindowAggregate { aggregates, .. } => Some(aggregates),
+        Node::GroupAggregate { aggregates, .. } | Node::WindowAggregate { aggregates, .. } => {
+            Some(aggregates)
+        }
         Node::Over(over) => Some(&mut over.aggregates),
         _ => None,
     }
@@ -81,7 +89,8 @@ impl Layout {
     pub(super) fn affinity(&self, stored: &Self) -> Option<(bool, bool)> {
         let is_same_operator = self.inputs.len() == stored.inputs.len()
             && self.origins.iter().any(|origin| stored.origins.contains(origin));
-        is_same_operator.then(|| (!self.tables.is_disjoint(&stored.tables), self.exact_rows == stored.exact_rows))
+        is_same_operator
+            .then(|| (!self.tables.is_disjoint(&stored.tables), self.exact_rows == stored.exact_rows))
     }
 }
 

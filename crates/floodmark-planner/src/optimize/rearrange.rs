@@ -22,7 +22,8 @@ type Order = Vec<Option<usize>>;
 /// Finds each of `stored` among `present`, which are used once each.
 fn order<S, P>(stored: &[S], present: &[P], is_same: impl Fn(&S, &P) -> bool) -> Order {
     let mut free: Vec<_> = (0..present.len()).collect();
-    let take = |item: &S| free.iter().position(|&index| is_same(item, &present[index])).map(|at| free.remove(at));
+    let take =
+        |item: &S| free.iter().position(|&index| is_same(item, &present[index])).map(|at| free.remove(at));
     stored.iter().map(take).collect()
 }
 
@@ -53,7 +54,9 @@ impl<'a> Moves<'a> {
     /// `None` if the stored state lacks something.
     fn between(plan: &Arc<Plan>, own: &Layout, stored: &'a Layout) -> Option<Self> {
         let same_columns = |old: &[usize], new: &[usize], input: &dyn Fn(usize) -> usize| {
-            let is_same = |(at, (&old, &new)): (usize, (&usize, &usize))| stored.inputs[input(at)][old].is_same(&own.inputs[input(at)][new]);
+            let is_same = |(at, (&old, &new)): (usize, (&usize, &usize))| {
+                stored.inputs[input(at)][old].is_same(&own.inputs[input(at)][new])
+            };
             old.len() == new.len() && old.iter().zip(new).enumerate().all(is_same)
         };
         let keys = order(&stored.keys, &own.keys, |old, new| same_columns(old, new, &|at| at));
@@ -65,18 +68,22 @@ impl<'a> Moves<'a> {
         let fits = keys.len() == own.keys.len()
             && has_all(&keys, keys.len())
             && has_all(&aggregates, own.aggregates.len());
-        let mut is_needed = !is_in_place(&keys, keys.len()) || !is_in_place(&aggregates, own.aggregates.len());
+        let mut is_needed =
+            !is_in_place(&keys, keys.len()) || !is_in_place(&aggregates, own.aggregates.len());
         let mut columns = Vec::new();
         let keeps_rows = !matches!(plan.node, Node::GroupAggregate { .. } | Node::WindowAggregate { .. });
         for (index, (old, new)) in stored.inputs.iter().zip(&own.inputs).enumerate().filter(|_| keeps_rows) {
             let found = order(old, new, LayoutColumn::is_same);
             is_needed |= !is_in_place(&found, new.len());
-            let has_needed = needed_columns(plan, new.len()).iter().all(|&column| found.contains(&Some(column)));
+            let has_needed =
+                needed_columns(plan, new.len()).iter().all(|&column| found.contains(&Some(column)));
             columns.push(match plan.node.inputs().get(index) {
                 _ if !has_needed => return None,
                 None => in_table(plan, old)?,
                 // A retraction must have the values that its row had.
-                Some(input) if matches!(input.changelog, Changelog::Retract { .. }) && found.contains(&None) => {
+                Some(input)
+                    if matches!(input.changelog, Changelog::Retract { .. }) && found.contains(&None) =>
+                {
                     return None;
                 }
                 Some(_) => found,
@@ -128,7 +135,10 @@ impl Moved {
             None => (Expr::literal(Value::Null, unused(type_of(index)).data_type), unused(type_of(index))),
         };
         let (projection, columns) = order.iter().enumerate().map(column).unzip();
-        Self { plan: self.plan.separate_calc(None, projection, columns), places: places(order, self.places.len()) }
+        Self {
+            plan: self.plan.separate_calc(None, projection, columns),
+            places: places(order, self.places.len()),
+        }
     }
 }
 
@@ -147,7 +157,11 @@ fn arrange_aggregates(present: &[Aggregate], moves: &Moves<'_>, input: &mut Move
         Some(index) => present[*index].clone(),
         None if !moves.columns.is_empty() => stored.clone(),
         None => Aggregate {
-            arguments: stored.arguments.iter().map(|&own| add(&moves.stored.inputs[0][own].data_type)).collect(),
+            arguments: stored
+                .arguments
+                .iter()
+                .map(|&own| add(&moves.stored.inputs[0][own].data_type))
+                .collect(),
             filter: Some(add(&DataType::BOOLEAN)),
             ..stored.clone()
         },
@@ -190,7 +204,10 @@ fn rearrange_scan(scan: &Plan, found: &Order) -> Option<Moved> {
     let places: Vec<_> = places.collect::<Option<_>>()?;
     let mut results = Results { original: scan, columns: Vec::new(), places: Vec::new() };
     results.add(projection.iter().map(|&column| table.columns[column].column.clone()).collect(), &places);
-    Some(Moved { plan: Plan::new(Node::Scan { table: Arc::clone(table), projection }, results.columns), places })
+    Some(Moved {
+        plan: Plan::new(Node::Scan { table: Arc::clone(table), projection }, results.columns),
+        places,
+    })
 }
 
 /// `inputs` stand for those of `plan`.
@@ -199,7 +216,8 @@ fn rearrange(plan: &Arc<Plan>, mut inputs: Vec<Moved>, moves: Option<&Moves<'_>>
         return scan;
     }
     for (index, (input, original)) in inputs.iter_mut().zip(plan.node.inputs()).enumerate() {
-        *input = match moves.and_then(|moves| Some((moves.columns.get(index)?, &moves.stored.inputs[index]))) {
+        *input = match moves.and_then(|moves| Some((moves.columns.get(index)?, &moves.stored.inputs[index])))
+        {
             // No projection can read upserts. Their scan has its own layout.
             _ if matches!(original.changelog, Changelog::Upsert { .. }) => continue,
             Some((order, stored)) => input.arranged(order, |index| stored[index].data_type.clone()),
@@ -222,7 +240,10 @@ fn rearrange(plan: &Arc<Plan>, mut inputs: Vec<Moved>, moves: Option<&Moves<'_>>
         if let Node::Join(join) = &mut node {
             join.null_matches = moves.keys.iter().map(|index| join.null_matches[in_order(index)]).collect();
         }
-        if matches!(node, Node::GroupAggregate { .. } | Node::WindowAggregate { .. } | Node::MatchRecognize(_)) {
+        if matches!(
+            node,
+            Node::GroupAggregate { .. } | Node::WindowAggregate { .. } | Node::MatchRecognize(_)
+        ) {
             results.add_in_order(&moves.keys, |_| DataType::NULL);
         }
         if let Some(aggregates) = aggregates_mut(&mut node) {
@@ -249,7 +270,8 @@ impl Job {
             for (index, stored) in stored.iter().enumerate() {
                 let Some(affinity) = own.affinity(stored) else { continue };
                 let Some(moves) = Moves::between(plan, own, stored) else { continue };
-                let unused = moves.aggregates.iter().chain(moves.columns.iter().flatten()).filter(|own| own.is_none());
+                let unused =
+                    moves.aggregates.iter().chain(moves.columns.iter().flatten()).filter(|own| own.is_none());
                 let (shares_a_table, unused) = (affinity.0, unused.count());
                 // A new query must not take a part of the state of one that is gone.
                 if shares_a_table || unused == 0 {
@@ -272,7 +294,8 @@ impl Job {
         }
         let (mut job, mut moved) = (self.clone(), HashMap::<_, Moved>::new());
         for plan in Plan::inputs_first(self.outputs.iter().map(|output| &output.plan)) {
-            let inputs = plan.node.inputs().into_iter().map(|input| moved[&Arc::as_ptr(input)].clone()).collect();
+            let inputs =
+                plan.node.inputs().into_iter().map(|input| moved[&Arc::as_ptr(input)].clone()).collect();
             moved.insert(Arc::as_ptr(plan), rearrange(plan, inputs, chosen.get(&Arc::as_ptr(plan))));
         }
         for output in &mut job.outputs {

@@ -21,8 +21,8 @@ use floodmark_expr::Expr;
 
 use super::shape::width;
 use super::{
-    Aggregate, ColumnSource, Join, JoinKind, JoinStrategy, MatchRecognize, Node, OverOrder,
-    PatternValue, Plan, SortKey, Table, Term, UNUSED, WindowKind, Windowing,
+    Aggregate, ColumnSource, Join, JoinKind, JoinStrategy, MatchRecognize, Node, OverOrder, PatternValue,
+    Plan, SortKey, Table, Term, UNUSED, WindowKind, Windowing,
 };
 
 /// More branches than this are taken as one.
@@ -353,13 +353,22 @@ impl Lineage {
 
     /// For each branch, what the state of a plan's own operator depends on.
     pub fn state_of(&self, plan: &Plan) -> Vec<Parts> {
-        self.plans.get(&std::ptr::from_ref(plan)).into_iter().flatten().map(|(_, parts)| parts.clone()).collect()
+        self.plans
+            .get(&std::ptr::from_ref(plan))
+            .into_iter()
+            .flatten()
+            .map(|(_, parts)| parts.clone())
+            .collect()
     }
 
     /// The same for whatever keeps the results of a plan, with a role for each column that counts.
     pub fn results_of(&self, plan: &Plan, role: impl Fn(usize) -> Option<String>) -> Vec<Parts> {
         let parts = |branch: &Branch| {
-            let columns = branch.columns.iter().enumerate().filter_map(|(index, term)| Some((role(index)?, term.clone())));
+            let columns = branch
+                .columns
+                .iter()
+                .enumerate()
+                .filter_map(|(index, term)| Some((role(index)?, term.clone())));
             columns.chain([("rows".to_owned(), branch.rows())]).collect()
         };
         self.branches(plan).map(parts).collect()

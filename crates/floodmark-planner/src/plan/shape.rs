@@ -77,11 +77,13 @@ impl Plan {
             remap(&mut node, 0, |_, _| 0);
         }
         for input in node.inputs_mut() {
-            let kinds = input.columns.iter().map(|column| (stored_kind(&column.data_type), column.time_attribute));
+            let kinds =
+                input.columns.iter().map(|column| (stored_kind(&column.data_type), column.time_attribute));
             parts.push(format!("{:?}", Vec::from_iter(kinds.filter(|_| keeps_rows))));
             let changelog =
                 if input.is_updating() { Changelog::Retract { unique_key: None } } else { Changelog::Append };
-            *input = Arc::new(Self { node: Node::Values { rows: Vec::new() }, columns: Vec::new(), changelog });
+            *input =
+                Arc::new(Self { node: Node::Values { rows: Vec::new() }, columns: Vec::new(), changelog });
         }
         Term::leaf(format_args!("{node:?} {parts:?}")).hash
     }

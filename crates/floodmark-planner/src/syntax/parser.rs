@@ -131,7 +131,8 @@ impl<'a> Parser<'a> {
         let tokens = &self.tokens[first..];
         let tokens = &tokens[..tokens.partition_point(|token| token.span.end <= span.end)];
         let is = |token: &Token, word: &str| {
-            matches!(token.kind, Kind::Word | Kind::Symbol | Kind::QuotedName) && token.text.eq_ignore_ascii_case(word)
+            matches!(token.kind, Kind::Word | Kind::Symbol | Kind::QuotedName)
+                && token.text.eq_ignore_ascii_case(word)
         };
         let (mut text, mut end) = (String::new(), span.start);
         for part in tokens.chunk_by(|before, after| !is(after, HINT_START) && !is(before, HINT_END)) {

@@ -7,12 +7,18 @@ use floodmark_state::checkpoint::Checkpoint;
 use floodmark_state::{migration, stored_size};
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
 
-use super::snapshot::{self, InputSnapshot, OPERATOR, PartitionSnapshot, SOURCE, STATE, SourceSnapshot};
+use super::snapshot::{
+    self, FORMAT, InputSnapshot, OPERATOR, OPERATOR_STATE, PartitionSnapshot, SOURCE, STATE, SourceSnapshot,
+    TIME,
+};
+use crate::graph::CORRECTIONS;
 
-pub struct CheckpointContents {
+pub struct CheckpointContents<'a> {
+    /// `None` in format 1.
+    pub taken_at: Option<EpochMillis>,
     /// Each with its partitions.
     pub sources: Vec<(String, Vec<StoredPosition>)>,
-    pub states: Vec<StoredState>,
+    pub states: Vec<StoredState<'a>>,
 }
 
 pub struct StoredPosition {
@@ -23,11 +29,13 @@ pub struct StoredPosition {
     pub has_ended: bool,
 }
 
-pub struct StoredState {
+pub struct StoredState<'a> {
     pub name: String,
     pub size_bytes: u64,
-    /// `None` in format 1.
-    pub entries: Option<u64>,
+    /// From each worker, for [`scan_stored`](floodmark_state::scan_stored). There are none in format 1.
+    pub sections: Vec<&'a [u8]>,
+    /// What the front end [has said](crate::OperatorSpec::stored_as) of them.
+    pub format: Option<&'a [u8]>,
     /// The rows that wait for their turn.
     pub held_rows: u64,
 }
@@ -45,12 +53,13 @@ fn position(stored: PartitionSnapshot) -> StoredPosition {
     }
 }
 
-impl CheckpointContents {
-    pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
+impl<'a> CheckpointContents<'a> {
+    pub fn of(checkpoint: &'a Checkpoint) -> Result<Self> {
         let sections = |kind, name: &str| snapshot::sections(Some(checkpoint), kind, name);
         let names: BTreeSet<_> =
             checkpoint.sections.iter().filter_map(|section| section.name.split_once('/')).collect();
-        let mut contents = Self { sources: Vec::new(), states: Vec::new() };
+        let taken_at = checkpoint.sections_named(TIME).next().map(snapshot::decode).transpose()?;
+        let mut contents = Self { taken_at, sources: Vec::new(), states: Vec::new() };
         for (kind, name) in names {
             if kind == SOURCE {
                 for section in sections(SOURCE, name) {
@@ -59,17 +68,23 @@ impl CheckpointContents {
                     partitions.sort_by_key(|partition| partition.index);
                     contents.sources.push((name.to_owned(), partitions.into_iter().map(position).collect()));
                 }
-            } else if kind == OPERATOR {
+            } else if kind == OPERATOR && !name.starts_with(CORRECTIONS) {
                 let inputs = sections(OPERATOR, name).into_iter().map(snapshot::decode::<InputSnapshot>);
                 let inputs = inputs.collect::<Result<Vec<_>>>()?;
                 let held_rows =
                     inputs.iter().flat_map(|input| &input.runs).map(|(.., rows)| rows.len() as u64).sum();
-                let (file_bytes, entries) = stored_size(&sections(STATE, name))?;
-                let old_bytes: u64 =
-                    sections(migration::KEYS, name).iter().map(|section| section.len() as u64).sum();
-                let entries = (old_bytes == 0).then_some(entries);
-                let size_bytes = file_bytes + old_bytes;
-                contents.states.push(StoredState { name: name.to_owned(), size_bytes, entries, held_rows });
+                let inline =
+                    [migration::KEYS, OPERATOR_STATE].into_iter().flat_map(|kind| sections(kind, name));
+                let size_bytes =
+                    stored_size(&sections(STATE, name))? + inline.map(|own| own.len() as u64).sum::<u64>();
+                let (format, sections) = (sections(FORMAT, name).pop(), sections(STATE, name));
+                contents.states.push(StoredState {
+                    name: name.to_owned(),
+                    size_bytes,
+                    sections,
+                    format,
+                    held_rows,
+                });
             }
         }
         Ok(contents)

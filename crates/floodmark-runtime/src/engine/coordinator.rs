@@ -21,8 +21,9 @@ use super::discovery::{KnownSource, after};
 use super::message::{Barrier, Command, Reply, WorkerSnapshot};
 use super::rebuild::{READ_SO_FAR, ReadSoFar};
 use super::shared::Environment;
-use super::snapshot::{self, RUN, SINK, SOURCE, SourceSnapshot};
+use super::snapshot::{self, FORMAT, RUN, SINK, SOURCE, SourceSnapshot, TIME};
 use super::{Topology, state_assignment, unclaimed_output};
+use crate::graph::NodeKind;
 use crate::monitor::CheckpointReport;
 use crate::source::Partition;
 
@@ -250,7 +251,13 @@ impl<'a> Coordinator<'a> {
         let prepares = self.env.context.is_checkpointing && !is_last && self.is_running;
         let unprepared = if prepares { self.env.context.workers } else { 0 };
         let follows_input = self.ended_workers == self.env.context.workers;
-        self.round = Some(Round { barrier, started: Instant::now(), unprepared, follows_input, snapshots: Vec::new() });
+        self.round = Some(Round {
+            barrier,
+            started: Instant::now(),
+            unprepared,
+            follows_input,
+            snapshots: Vec::new(),
+        });
         self.mailbox.command(if prepares { Command::PrepareBarrier } else { Command::Barrier(barrier) });
     }
 
@@ -261,7 +268,10 @@ impl<'a> Coordinator<'a> {
             let name = self.env.topology().state_names[known.node].as_str();
             let records = known.read_so_far.records.map(|before| before + records);
             let read = ReadSoFar { first_cursors: known.read_so_far.first_cursors.clone(), records };
-            sections.push(Section { name: snapshot::section_name(READ_SO_FAR, name), bytes: snapshot::encode(&read)? });
+            sections.push(Section {
+                name: snapshot::section_name(READ_SO_FAR, name),
+                bytes: snapshot::encode(&read)?,
+            });
             totals.push((name, records.unwrap_or_default()));
         }
         let replay = self.env.shared.settings.replay();
@@ -301,6 +311,15 @@ impl<'a> Coordinator<'a> {
             sections.extend(committables.iter().map(|(node, bytes)| section(SINK, *node, bytes.0.clone())));
             sections.extend(self.for_rebuilds(&records, round.follows_input)?);
             sections.extend(state_assignment::sections(topology)?);
+            for (node, own) in topology.nodes.iter().enumerate() {
+                if let NodeKind::Operator(spec) = &own.kind
+                    && !spec.format.is_empty()
+                {
+                    sections.push(section(FORMAT, node, spec.format.clone()));
+                }
+            }
+            sections
+                .push(Section { name: TIME.to_owned(), bytes: snapshot::encode(&env.context.clock.now())? });
             sections.extend(topology.attachments.iter().chain(&self.annotation).cloned());
             sections.push(Section { name: RUN.to_owned(), bytes: snapshot::encode(&env.shared.run.serial)? });
             // After a rescaling, several workers may name one file.

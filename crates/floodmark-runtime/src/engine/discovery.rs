@@ -65,21 +65,34 @@ impl<'a> KnownSource<'a> {
     }
 
     /// By index: the partitions of a checkpoint that still exist, with their present names.
-    pub(super) fn as_they_are(&self, env: Environment<'_>, checkpoint: &Checkpoint) -> Result<BTreeMap<u32, Partition>> {
+    pub(super) fn as_they_are(
+        &self,
+        env: Environment<'_>,
+        checkpoint: &Checkpoint,
+    ) -> Result<BTreeMap<u32, Partition>> {
         let mut source = Self::new(self.node, self.source, 0);
         let PartitionChanges { added, amended, gone } = source.restore_and_look(env, Some(checkpoint))?;
-        let partition = |stored: PartitionSnapshot| (stored.index, Partition { name: stored.name, cursor: stored.cursor.0 });
+        let partition = |stored: PartitionSnapshot| {
+            (stored.index, Partition { name: stored.name, cursor: stored.cursor.0 })
+        };
         let mut partitions: BTreeMap<_, _> = added.into_iter().map(partition).collect();
         for amendment in amended {
             if let Some(partition) = partitions.get_mut(&amendment.index) {
-                *partition = Partition { cursor: self.source.amend(&partition.cursor, &amendment)?, name: amendment.name };
+                *partition = Partition {
+                    cursor: self.source.amend(&partition.cursor, &amendment)?,
+                    name: amendment.name,
+                };
             }
         }
         gone.iter().for_each(|index| _ = partitions.remove(index));
         Ok(partitions)
     }
 
-    fn restore_and_look(&mut self, env: Environment<'_>, restored: Option<&Checkpoint>) -> Result<PartitionChanges> {
+    fn restore_and_look(
+        &mut self,
+        env: Environment<'_>,
+        restored: Option<&Checkpoint>,
+    ) -> Result<PartitionChanges> {
         let topology = env.topology();
         let stored = snapshot::sections(restored, SOURCE, &topology.state_names[self.node]).pop();
         let stored: Option<SourceSnapshot> =

@@ -10,7 +10,7 @@ use super::input_channels::Progress;
 use super::mesh::Sender;
 use super::message::{Blob, Message, Payload, Run};
 use super::shared::Environment;
-use crate::exchange::AnyExchange;
+use crate::exchange::{AnyExchange, Distribution};
 use crate::position::Positions;
 
 /// What a message costs even if it has no rows.
@@ -56,10 +56,20 @@ impl<'a> Edge<'a> {
     }
 
     pub(super) fn push(&mut self, batch: AnyBatch, positions: Positions, is_sorted: bool) -> Result<()> {
-        let workers = if self.is_keyed { self.outboxes.len() } else { 1 };
+        let distribution = self.exchange.distribution();
+        let workers =
+            if self.is_keyed && distribution == Distribution::ByKey { self.outboxes.len() } else { 1 };
         let order = if is_sorted { None } else { positions.sorting() };
         for (worker, batch, positions) in split_by_owner(self.exchange, batch, positions, order, workers)? {
-            self.outboxes[worker].push((batch, positions));
+            match distribution {
+                Distribution::ByKey => self.outboxes[worker].push((batch, positions)),
+                Distribution::Forward => self.outboxes[self.env.context.worker].push((batch, positions)),
+                Distribution::Broadcast => {
+                    self.outboxes
+                        .iter_mut()
+                        .for_each(|outbox| outbox.push((batch.clone(), positions.clone())));
+                }
+            }
         }
         Ok(())
     }

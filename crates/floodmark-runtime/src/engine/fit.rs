@@ -53,17 +53,24 @@ pub struct Fit {
 }
 
 fn is_stored(topology: &Topology, checkpoint: &Checkpoint, node: usize) -> bool {
-    !snapshot::sections(Some(checkpoint), OPERATOR, snapshot::stored_name(topology, node, checkpoint)).is_empty()
+    !snapshot::sections(Some(checkpoint), OPERATOR, snapshot::stored_name(topology, node, checkpoint))
+        .is_empty()
 }
 
 /// Whether it is an operator that only takes note of what others report, and has any such note.
 pub(super) fn holds_notes(topology: &Topology, checkpoint: &Checkpoint, node: usize) -> bool {
     let sections = snapshot::sections(Some(checkpoint), STATE, &topology.state_names[node]);
-    topology.is_note_taker(node) && sections.iter().any(|own| stored_common(own).is_ok_and(|own| !own.is_empty()))
+    topology.is_note_taker(node)
+        && sections.iter().any(|own| stored_common(own).is_ok_and(|own| !own.is_empty()))
 }
 
 /// Why an operator or sink would go wrong if it went on from the checkpoint.
-fn obstacle(topology: &Topology, checkpoint: &Checkpoint, assignment: &Assignment, node: usize) -> Option<String> {
+fn obstacle(
+    topology: &Topology,
+    checkpoint: &Checkpoint,
+    assignment: &Assignment,
+    node: usize,
+) -> Option<String> {
     let own = topology.nodes[node].descriptor.as_ref()?;
     if let Some(replaced) = assignment.replaced.get(&node) {
         return Some(replaced.descriptor.as_ref()?.obstacle_to(own));
@@ -74,15 +81,18 @@ fn obstacle(topology: &Topology, checkpoint: &Checkpoint, assignment: &Assignmen
             is_stored(topology, checkpoint, provider) && descriptor.is_none_or(|own| own.has_updating_results)
         };
         let is_exposed = own.needs_retracted_rows && topology.providers(node).into_iter().any(retracts);
-        return is_exposed.then(|| "it is new, and would get retractions of rows from before its start".to_owned());
+        return is_exposed
+            .then(|| "it is new, and would get retractions of rows from before its start".to_owned());
     };
     let stored = kept.descriptor.as_ref()?;
     if matches!(topology.nodes[node].kind, NodeKind::Sink(_)) {
         return stored.change_to(own).filter(|_| stored.shape == own.shape);
     }
     let is_edited = !stored.is_identical(own) || kept.name != topology.state_names[node];
-    let has_failing_rows = || topology.readers(node).into_iter().any(|reader| holds_notes(topology, checkpoint, reader));
-    (is_edited && has_failing_rows()).then(|| "results that fail are held back, and may no longer fail".to_owned())
+    let has_failing_rows =
+        || topology.readers(node).into_iter().any(|reader| holds_notes(topology, checkpoint, reader));
+    (is_edited && has_failing_rows())
+        .then(|| "results that fail are held back, and may no longer fail".to_owned())
 }
 
 impl Fit {
@@ -90,8 +100,12 @@ impl Fit {
     pub(super) fn of(topology: &Topology, checkpoint: &mut Checkpoint) -> Result<Self> {
         let assignment = state_assignment::rename_states(topology, checkpoint)?;
         let stored = checkpoint.sections.iter().filter_map(|section| section.name.split_once('/'));
-        let mut stored: BTreeSet<_> = stored.filter(|(kind, _)| !OF_OPERATOR.contains(kind) && *kind != READ_SO_FAR).collect();
-        assignment.replaced.values().for_each(|replaced| _ = stored.remove(&(OPERATOR, replaced.name.as_str())));
+        let mut stored: BTreeSet<_> =
+            stored.filter(|(kind, _)| !OF_OPERATOR.contains(kind) && *kind != READ_SO_FAR).collect();
+        assignment
+            .replaced
+            .values()
+            .for_each(|replaced| _ = stored.remove(&(OPERATOR, replaced.name.as_str())));
         let mut states = Vec::new();
         let mut add = |kind: &str, name: &str, node, fate, cause| {
             let name = match kind {
@@ -105,7 +119,8 @@ impl Fit {
             states.push(StateFit { name, fate, cause, kind: kind.to_owned(), node });
         };
         for (kind, node) in nodes_with_state(topology) {
-            let (name, cause) = (topology.state_names[node].as_str(), obstacle(topology, checkpoint, &assignment, node));
+            let (name, cause) =
+                (topology.state_names[node].as_str(), obstacle(topology, checkpoint, &assignment, node));
             let fate = if stored.remove(&(kind, name)) { Fate::Kept } else { Fate::New };
             add(kind, name, Some(node), if cause.is_some() { Fate::NeedsRebuild } else { fate }, cause);
         }

@@ -149,7 +149,8 @@ impl Launch<'_> {
             if let Some(store) = self.settings.checkpoint_store.as_ref().filter(|_| !coordinates) {
                 store.check_claim(&shared.run.job_id, shared.run.attempt)?;
             }
-            let coordinator = coordinates.then(|| Coordinator::start(env, &mailbox, checkpoint.as_deref(), annotation));
+            let coordinator =
+                coordinates.then(|| Coordinator::start(env, &mailbox, checkpoint.as_deref(), annotation));
             Ok((coordinator.transpose()?, connect(&shared.run, checkpoint.as_deref())?))
         };
         let outcome =

@@ -14,15 +14,16 @@ use super::chain::{Chain, Feed};
 use super::edge::split_by_owner;
 use super::input_channels::InputChannels;
 use super::mesh::{Epoch, Receiver, Sender};
-use super::message::{Barrier, Frontier, Message, Payload, WorkerSnapshot};
+use super::message::{Barrier, Blob, Frontier, Message, Payload, WorkerSnapshot};
 use super::partition_watermarks::{PartitionContext, PartitionWatermarks};
 use super::results::Results;
 use super::sequencer::{Release, Sequencer};
 use super::shared::Environment;
-use super::snapshot::{self, GENERATOR, InputSnapshot, OPERATOR, STATE};
+use super::snapshot::{self, GENERATOR, InputSnapshot, OPERATOR, OPERATOR_STATE, STATE};
 use super::topology::Stage;
 use super::upload::WorkerState;
 use crate::causes::{Call, Causes, held_back};
+use crate::exchange::Distribution;
 use crate::graph::{NodeKind, Waiting};
 use crate::monitor::Activity;
 use crate::operator::Port;
@@ -82,7 +83,9 @@ impl<'a> OperatorStage<'a> {
             sequencer = sequencer.passing_on_time_rows(event_times.as_ref(), stage.lag_ms);
         }
         let settings = env.shared.settings;
-        if let Some(watermark) = settings.replay().and_then(|replay| replay.last_watermark(env.topology(), stage.node)) {
+        if let Some(watermark) =
+            settings.replay().and_then(|replay| replay.last_watermark(env.topology(), stage.node))
+        {
             sequencer = sequencer.stopping_at(watermark);
         }
         let body = match &env.topology().nodes[stage.node].kind {
@@ -389,14 +392,25 @@ impl<'a> OperatorStage<'a> {
                 let snapshot = operator.snapshot()?;
                 state.sections.push(section(STATE, snapshot.section));
                 state.files.extend(snapshot.files);
+                if let Some(own) = operator.operator.snapshot_operator_state()? {
+                    let own = snapshot::encode(&(self.env.context.worker, Blob(own)))?;
+                    state.sections.push(section(OPERATOR_STATE, own));
+                }
                 None
             }
         };
+        let (exchanges, mut runs) =
+            (self.env.topology().exchanges(self.index).0, self.sequencer.held_runs()?);
+        // Worker 0 has the broadcast state that they will change, too.
+        let is_copy = |input: usize| {
+            self.env.context.worker > 0 && exchanges[input].distribution() == Distribution::Broadcast
+        };
+        runs.retain(|(input, ..)| !is_copy(*input));
         let input = InputSnapshot {
             step: self.sequencer.step,
             watermark: self.watermark,
             steps: self.sequencer.held_steps(),
-            runs: self.sequencer.held_runs()?,
+            runs,
             generator,
         };
         state.sections.push(section(self.section_kind(), snapshot::encode(&input)?));
@@ -409,7 +423,12 @@ impl<'a> OperatorStage<'a> {
         let state_name = snapshot::stored_name(env.topology(), self.stage.node, checkpoint);
         let (exchanges, is_keyed) = env.topology().exchanges(self.index);
         let workers = if is_keyed { env.context.workers } else { 1 };
-        for section in snapshot::sections(Some(checkpoint), self.section_kind(), state_name) {
+        let sections = |kind| snapshot::sections(Some(checkpoint), kind, state_name);
+        let operator_states = sections(OPERATOR_STATE).into_iter().map(snapshot::decode::<(usize, Blob)>);
+        let mut operator_states = operator_states.collect::<Result<Vec<_>>>()?;
+        for (index, section) in sections(self.section_kind()).into_iter().enumerate() {
+            // Each worker's sections are together, so all kinds are in one order.
+            let heir = operator_states.get(index).map_or(index, |(writer, _)| *writer) % workers;
             let input: InputSnapshot = snapshot::decode(section)?;
             self.sequencer.step = self.sequencer.step.max(input.step);
             self.watermark = self.watermark.max(input.watermark);
@@ -422,9 +441,14 @@ impl<'a> OperatorStage<'a> {
                     let message = format!("the rows that it held in the checkpoint no longer fit: {cause}");
                     floodmark_base::Error::new(ErrorKind::IncompatibleState, message)
                 })?;
-                for (owner, batch, positions) in
-                    split_by_owner(exchange.as_ref(), batch, positions, None, workers)?
-                {
+                let parts = match exchange.distribution() {
+                    Distribution::ByKey => {
+                        split_by_owner(exchange.as_ref(), batch, positions, None, workers)?
+                    }
+                    Distribution::Forward => vec![(heir, batch, positions)],
+                    Distribution::Broadcast => vec![(worker, batch, positions)],
+                };
+                for (owner, batch, positions) in parts {
                     if owner == worker {
                         self.sequencer.add_rows(input, batch, positions)?;
                     }
@@ -438,7 +462,12 @@ impl<'a> OperatorStage<'a> {
             }
         }
         if let Body::Operator { operator, .. } = &mut self.body {
-            let sections = |kind| snapshot::sections(Some(checkpoint), kind, state_name);
+            operator_states.sort_by_key(|(writer, _)| *writer);
+            if !operator_states.is_empty() {
+                operator.operator.restore_operator_state(&Vec::from_iter(
+                    operator_states.iter().map(|(_, own)| &own.0[..]),
+                ))?;
+            }
             operator.restore(&sections(STATE), env.context.clock.now())?;
             operator.migrate(&sections(migration::KEYS), env.context.clock.now())?;
         }

@@ -23,7 +23,7 @@ use super::snapshot;
 use super::spill::{Spill, Spilled};
 use crate::Event;
 use crate::causes::held_back;
-use crate::exchange::{AnyExchange, Pick};
+use crate::exchange::{AnyExchange, Distribution, Pick};
 use crate::graph::EventTimes;
 use crate::position::{Point, Positions};
 
@@ -95,6 +95,7 @@ type StepList = Reverse<(EpochMillis, usize, u64)>;
 
 pub(super) struct Sequencer<'a> {
     exchanges: &'a [Arc<dyn AnyExchange>],
+    broadcast_input: Option<usize>,
     is_ordered: bool,
     on_time_test: Option<OnTimeTest<'a>>,
     /// The input, rows and positions of the runs that wait for nothing.
@@ -130,6 +131,7 @@ impl<'a> Sequencer<'a> {
     ) -> Self {
         Self {
             exchanges,
+            broadcast_input: exchanges.iter().position(|own| own.distribution() == Distribution::Broadcast),
             is_ordered,
             on_time_test: None,
             on_time: VecDeque::new(),
@@ -290,7 +292,15 @@ impl<'a> Sequencer<'a> {
         let mut events = Vec::new();
         let held_before = self.held_rows;
         let mut bytes = 0;
-        while held_before - self.held_rows < RELEASE_ROWS
+        let is_step_next =
+            self.next_point().zip(self.due_steps.last()).is_some_and(|(row, step)| *step <= row.watermark);
+        let is_broadcast = self.is_broadcast_next() && !is_step_next;
+        if is_broadcast {
+            self.release_from_first_run(&mut merges, &mut events)?;
+        }
+        while !is_broadcast
+            && !self.is_broadcast_next()
+            && held_before - self.held_rows < RELEASE_ROWS
             && bytes < RELEASE_BYTES
             && self.next_point().is_some()
             && (bytes < UNCOPIED_RELEASE_BYTES || !self.would_begin_copy(&merges))
@@ -298,7 +308,9 @@ impl<'a> Sequencer<'a> {
             bytes += self.release_from_first_run(&mut merges, &mut events)?;
         }
         let last_step = self.next_point().map_or(MAX_WATERMARK, |point| point.watermark);
-        release_steps(&mut self.due_steps, last_step, &mut self.step, &mut events);
+        if !is_broadcast {
+            release_steps(&mut self.due_steps, last_step, &mut self.step, &mut events);
+        }
         let batches = merges.iter().enumerate().map(|(input, merge)| self.merge(input, merge));
         let batches = batches.collect::<Result<_>>()?;
         Ok(Some(Release {
@@ -306,6 +318,14 @@ impl<'a> Sequencer<'a> {
             positions: merges.into_iter().map(|merge| merge.positions).collect(),
             events,
         }))
+    }
+
+    /// Timers on disk may fire after all rows of their call, and must not see what a later broadcast has changed.
+    #[inline]
+    fn is_broadcast_next(&self) -> bool {
+        let next = || self.queue.peek().and_then(|Reverse(head)| self.runs.get(&head.run));
+        self.broadcast_input
+            .is_some_and(|input| self.next_point().is_some() && next().is_some_and(|run| run.input == input))
     }
 
     /// Whether the next rows would be the first that have to be merged with those of another run.
@@ -366,7 +386,8 @@ impl<'a> Sequencer<'a> {
             } else {
                 start + (start..span_end).take_while(precedes).count()
             };
-            if end == start {
+            let follows_step = || self.due_steps.last().is_some_and(|step| *step <= span.watermark);
+            if end == start || (self.broadcast_input == Some(run.input) && follows_step()) {
                 break;
             }
             release_steps(&mut self.due_steps, span.watermark, &mut self.step, events);

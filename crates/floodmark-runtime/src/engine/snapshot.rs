@@ -25,8 +25,14 @@ pub(super) const OPERATOR: &str = "operator";
 pub(super) const GENERATOR: &str = "generator";
 /// An operator's [state](floodmark_state::StateSnapshot), from each worker.
 pub(super) const STATE: &str = "state";
+/// A worker's number and its [operator state](crate::Operator::snapshot_operator_state), from each worker.
+pub(super) const OPERATOR_STATE: &str = "unkeyed";
+/// What the front end needs to [show](crate::OperatorSpec::stored_as) an operator's entries.
+pub(super) const FORMAT: &str = "format";
 /// The kinds of section that go with an [`OPERATOR`] of the same name.
-pub(super) const OF_OPERATOR: [&str; 2] = [STATE, migration::KEYS];
+pub(super) const OF_OPERATOR: [&str; 4] = [STATE, migration::KEYS, OPERATOR_STATE, FORMAT];
+/// The whole name of the section with the time at which a checkpoint was taken.
+pub(super) const TIME: &str = "time";
 /// One committable.
 pub(super) const SINK: &str = "sink";
 /// The whole name of the one section that tells [states of the same name](super::state_assignment) apart.
@@ -124,7 +130,10 @@ pub(super) fn is_for_worker(
     section: &floodmark_state::checkpoint::Section,
     owns: impl Fn(floodmark_state::KeyGroup) -> bool,
 ) -> bool {
-    section.name.split_once('/').is_some_and(|(kind, _)| [OPERATOR, GENERATOR, STATE].contains(&kind))
+    section
+        .name
+        .split_once('/')
+        .is_some_and(|(kind, _)| [OPERATOR, GENERATOR, STATE, OPERATOR_STATE].contains(&kind))
         || migration::holds_key_group(section, owns)
 }
 

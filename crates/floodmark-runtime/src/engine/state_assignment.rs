@@ -214,12 +214,16 @@ pub(super) fn rename_states(topology: &Topology, checkpoint: &mut Checkpoint) ->
         rename(state, &name);
         new_nodes.sort_by_key(|node| (node.destination != state.destination, node.name != state.name));
         let is_successor = |node: &&Holder| {
-            let is_described = [state, node].iter().all(|own| own.kind == OPERATOR && own.descriptor.is_some());
+            let is_described =
+                [state, node].iter().all(|own| own.kind == OPERATOR && own.descriptor.is_some());
             let is_auxiliary = [state, node].iter().any(|own| own.name.starts_with(AUXILIARY));
             is_described && !is_auxiliary && node.operator() == state.operator()
         };
-        if let Some(successor) = new_nodes.iter().position(is_successor).map(|index| new_nodes.remove(index)) {
-            assignment.replaced.insert(successor.node, Predecessor { name, descriptor: state.descriptor.clone() });
+        if let Some(successor) = new_nodes.iter().position(is_successor).map(|index| new_nodes.remove(index))
+        {
+            assignment
+                .replaced
+                .insert(successor.node, Predecessor { name, descriptor: state.descriptor.clone() });
         }
     }
     for section in &mut checkpoint.sections {
@@ -237,7 +241,8 @@ fn move_held_columns(
 ) -> Result<()> {
     let Some((stored, own)) = state.descriptor.as_ref().zip(node.descriptor.as_ref()) else { return Ok(()) };
     let stage = topology.stages.iter().position(|stage| stage.node == node.node);
-    let Some(stage) = stage.filter(|_| stored.inputs != own.inputs || !stored.is_identical(own) || state.name != node.name)
+    let Some(stage) =
+        stage.filter(|_| stored.inputs != own.inputs || !stored.is_identical(own) || state.name != node.name)
     else {
         return Ok(());
     };

@@ -8,8 +8,9 @@ use floodmark_state::checkpoint::{Checkpoint, Section};
 use floodmark_state::{KeyGroup, StateBackend, migration};
 
 use super::discovery::KnownSource;
+use super::message::Blob;
 use super::shared::Environment;
-use super::snapshot::{self, InputSnapshot, OPERATOR, STATE};
+use super::snapshot::{self, InputSnapshot, OPERATOR, OPERATOR_STATE, STATE};
 use super::{Fit, Topology};
 use crate::Settings;
 use crate::graph::NodeKind;
@@ -92,6 +93,9 @@ fn try_state(env: Environment<'_>, stage: usize, checkpoint: &Checkpoint) -> Res
         }
     }
     let (mut operator, now) = ((spec.factory)(env.context)?, env.context.clock.now());
+    for section in sections(OPERATOR_STATE) {
+        operator.restore_operator_state(&[&snapshot::decode::<(usize, Blob)>(section)?.1.0])?;
+    }
     let mut backend = StateBackend::new(&env.context.state, (0, KeyGroup::MAX));
     migration::try_sample(&sections(migration::KEYS), &backend, operator.as_mut())?;
     backend.try_sample(&sections(STATE), now, operator.as_mut())

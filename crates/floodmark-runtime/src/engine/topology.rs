@@ -120,13 +120,8 @@ impl Topology {
             builder.stages[stage].ports = builder.branches(stage, builder.stages[stage].node, 0)?;
         }
         let stages = builder.stages;
-        let mut topology = Self {
-            state_names,
-            attachments,
-            upstream_sources: upstream_sources(&nodes),
-            nodes,
-            stages,
-        };
+        let mut topology =
+            Self { state_names, attachments, upstream_sources: upstream_sources(&nodes), nodes, stages };
         topology.check(settings)?;
         topology.settle_waiting(settings.order);
         Ok(topology)

@@ -266,7 +266,9 @@ impl<'a> Worker<'a> {
     fn end_needless_sources(&mut self) {
         let complete = self.operators.iter().filter(|stage| stage.is_complete());
         let complete: Vec<_> = complete.map(OperatorStage::node).collect();
-        if std::mem::replace(&mut self.complete_operators, complete.len()) < complete.len() && !self.env.context.is_replaying {
+        if std::mem::replace(&mut self.complete_operators, complete.len()) < complete.len()
+            && !self.env.context.is_replaying
+        {
             let sources = self.env.topology().sources_cut_off_by(&complete);
             sources.into_iter().for_each(|stage| self.reply(Reply::EndSource(stage)));
         }
@@ -313,7 +315,11 @@ impl<'a> Worker<'a> {
         let (signals, limit) = (self.env.shared.signals, self.env.shared.settings.stop_after_records);
         let has_read_enough =
             limit.is_some_and(|limit| self.sources.iter().map(SourceStage::records).sum::<u64>() >= limit);
-        if self.is_reading && (has_read_enough || self.env.shared.settings.is_correcting() || signals.stop.load(Ordering::Relaxed)) {
+        if self.is_reading
+            && (has_read_enough
+                || self.env.shared.settings.is_correcting()
+                || signals.stop.load(Ordering::Relaxed))
+        {
             self.is_reading = false;
             self.reply(Reply::Stop);
         }

@@ -61,7 +61,12 @@ impl Probe {
             time_attribute: None,
         };
         let columns = projection.iter().map(column).collect();
-        Ok(Output { plan: plan(Node::Calc { input, filter: None, projection }, columns), sink: None, span, text: Default::default() })
+        Ok(Output {
+            plan: plan(Node::Calc { input, filter: None, projection }, columns),
+            sink: None,
+            span,
+            text: Default::default(),
+        })
     }
 
     pub(super) fn take_advisor(&self) -> Advisor {

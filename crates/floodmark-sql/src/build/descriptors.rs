@@ -17,7 +17,8 @@ use super::Builder;
 impl Builder<'_> {
     /// The parts of each branch of a plan, with the settings that they depend on.
     fn branches(&self, plan: &Plan, branches: Vec<Parts>) -> Vec<Vec<Part>> {
-        let setting = |role: String, text: String| Part { role, hash: xxh3_64(text.as_bytes()), width: 0, text };
+        let setting =
+            |role: String, text: String| Part { role, hash: xxh3_64(text.as_bytes()), width: 0, text };
         let key = |plan: &Arc<Plan>| {
             let Node::Scan { table, .. } = &plan.node else { return None };
             let key = table.primary_key.as_ref().filter(|_| plan.is_updating())?;
@@ -30,8 +31,12 @@ impl Builder<'_> {
             let has_zone = parts.iter().any(|(_, term)| term.has_zone);
             let zone =
                 has_zone.then(|| setting("the time zone".to_owned(), self.session().time_zone.to_string()));
-            let parts =
-                parts.into_iter().map(|(role, term)| Part { role, hash: term.hash, width: term.width, text: term.to_string() });
+            let parts = parts.into_iter().map(|(role, term)| Part {
+                role,
+                hash: term.hash,
+                width: term.width,
+                text: term.to_string(),
+            });
             parts.chain(zone).chain(keys.clone()).collect()
         };
         branches.into_iter().map(branch).collect()
@@ -87,7 +92,8 @@ impl Builder<'_> {
     /// For the sink that takes these queries.
     pub(super) fn sink_descriptor(&self, outputs: &[&Output], takes_upserts: bool) -> Descriptor {
         let table = outputs.first().and_then(|output| output.sink.as_deref());
-        let ignores_old_rows = takes_upserts || table.is_some_and(|table| table.capabilities.ignores_old_rows);
+        let ignores_old_rows =
+            takes_upserts || table.is_some_and(|table| table.capabilities.ignores_old_rows);
         let plans = || outputs.iter().map(|output| &output.plan);
         let branches = plans().filter(|plan| plan.is_updating() && !ignores_old_rows).flat_map(|plan| {
             let role = |index: usize| Some(format!("column {}", plan.columns[index].name));

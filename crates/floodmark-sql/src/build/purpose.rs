@@ -62,9 +62,13 @@ impl Builder<'_> {
         let task = if self.purpose.stage == Some(Stage::ReplayOld) { Task::CountOld } else { Task::CountNew };
         let counted = std::mem::take(&mut self.counted);
         for (name, (present, _)) in std::mem::take(&mut self.purpose.tables) {
-            let (outputs, streams): (Vec<_>, Vec<_>) =
-                counted.iter().filter(|(output, _)| output.table_name() == name).map(|(own, rows)| (own, *rows)).unzip();
-            let (schema, rows) = (self.schema(outputs.first().copied().unwrap_or(&present)), self.graph.union(&streams));
+            let (outputs, streams): (Vec<_>, Vec<_>) = counted
+                .iter()
+                .filter(|(output, _)| output.table_name() == name)
+                .map(|(own, rows)| (own, *rows))
+                .unzip();
+            let (schema, rows) =
+                (self.schema(outputs.first().copied().unwrap_or(&present)), self.graph.union(&streams));
             self.graph.operator(&format!("Rows of {name}"), corrections::spec(&name, rows, &schema, task));
         }
     }

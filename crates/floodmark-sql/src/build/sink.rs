@@ -44,12 +44,16 @@ impl<'o> Sinks<'o> {
             stream = upserts(builder, stream, plan, table.map_or("query", |table| &table.name), &key);
         }
         if table.is_none() {
-            return add_sink(builder, &Written { outputs: vec![output], streams: vec![stream], is_replay_unsafe });
+            return add_sink(
+                builder,
+                &Written { outputs: vec![output], streams: vec![stream], is_replay_unsafe },
+            );
         }
-        let index = self.0.iter().position(|written| written.outputs[0].sink == output.sink).unwrap_or_else(|| {
-            self.0.push(Written { outputs: Vec::new(), streams: Vec::new(), is_replay_unsafe: false });
-            self.0.len() - 1
-        });
+        let index =
+            self.0.iter().position(|written| written.outputs[0].sink == output.sink).unwrap_or_else(|| {
+                self.0.push(Written { outputs: Vec::new(), streams: Vec::new(), is_replay_unsafe: false });
+                self.0.len() - 1
+            });
         let written = &mut self.0[index];
         written.outputs.push(output);
         written.streams.push(stream);
@@ -133,7 +137,12 @@ pub(super) fn without_old_rows(builder: &Builder<'_>, outputs: &[Output]) -> Has
     plans
 }
 
-fn to_host(builder: &mut Builder<'_>, stream: Stream, plan: Arc<Plan>, print_table: Option<Arc<Table>>) -> Result<()> {
+fn to_host(
+    builder: &mut Builder<'_>,
+    stream: Stream,
+    plan: Arc<Plan>,
+    print_table: Option<Arc<Table>>,
+) -> Result<()> {
     if let Some(table) = &print_table {
         builder.check_table(table, connectors::check_sink(table, builder.session()));
     }

@@ -57,7 +57,10 @@ pub(crate) struct History {
 
 impl History {
     pub(crate) fn of(checkpoint: Option<&Checkpoint>) -> Result<Option<Self>> {
-        checkpoint.and_then(|checkpoint| checkpoint.sections_named(HISTORY).next()).map(read_section).transpose()
+        checkpoint
+            .and_then(|checkpoint| checkpoint.sections_named(HISTORY).next())
+            .map(read_section)
+            .transpose()
     }
 
     pub(crate) fn section(&self) -> Section {
@@ -79,11 +82,15 @@ impl History {
                 hash(&hashes)
             };
             let types: Vec<_> = outputs[0].plan.columns.iter().map(|column| &column.data_type.kind).collect();
-            let keeps_state = |plan: &&std::sync::Arc<Plan>| lineage.state_of(plan).iter().any(|parts| !parts.is_empty());
+            let keeps_state =
+                |plan: &&std::sync::Arc<Plan>| lineage.state_of(plan).iter().any(|parts| !parts.is_empty());
             let shapes = Plan::inputs_first(plans()).into_iter().filter(keeps_state).map(|plan| plan.shape());
             let history = TableHistory {
                 destination: outputs[0].sink.as_deref().map_or(0, destination),
-                columns: hash(&(types, sorted(plans().map(|plan| hash(&lineage.columns_of(plan))).collect()))),
+                columns: hash(&(
+                    types,
+                    sorted(plans().map(|plan| hash(&lineage.columns_of(plan))).collect()),
+                )),
                 rows: sorted(plans().map(|plan| exact.rows_of(plan)).chain(shapes).collect()),
                 versions: vec![version],
             };
@@ -95,14 +102,17 @@ impl History {
 
     /// It is the same for two scripts that give the same tables.
     pub(super) fn fingerprint(&self) -> u64 {
-        hash(&Vec::from_iter(self.tables.iter().map(|(name, own)| (name, own.destination, own.columns, own.rows))))
+        hash(&Vec::from_iter(
+            self.tables.iter().map(|(name, own)| (name, own.destination, own.columns, own.rows)),
+        ))
     }
 
     /// This present one, as it goes on from a checkpoint that has the history `past`.
     pub(crate) fn after(&self, past: Option<Self>, restored: Option<&Checkpoint>) -> Result<Self> {
         let (Some(mut past), Some(restored)) = (past, restored) else { return Ok(self.clone()) };
         let (mut history, cut) = (self.clone(), Cut::of(restored)?);
-        let (from, rebuilt) = (hash(&cut), past.pending.take().map(|pending| pending.tables).unwrap_or_default());
+        let (from, rebuilt) =
+            (hash(&cut), past.pending.take().map(|pending| pending.tables).unwrap_or_default());
         for (name, table) in history.tables.iter_mut().filter(|(name, _)| !rebuilt.contains(name)) {
             let mut present = Version { from: Some(from), ..table.versions[0] };
             let old = past.tables.remove(name).filter(|old| old.destination == table.destination);
@@ -113,7 +123,8 @@ impl History {
                     Vec::new()
                 }
                 Some(mut old) => {
-                    let is_replaced = |last: &mut Version| old.rows == table.rows || last.from == present.from;
+                    let is_replaced =
+                        |last: &mut Version| old.rows == table.rows || last.from == present.from;
                     present.from = old.versions.pop_if(is_replaced).map_or(present.from, |last| last.from);
                     old.versions
                 }
@@ -134,7 +145,9 @@ impl History {
 
     /// The versions that have written a table of the `present` job.
     pub(super) fn versions_of(&self, table: &str, present: &Self) -> &[Version] {
-        let is_same = |old: &&TableHistory| present.tables.get(table).is_some_and(|new| new.destination == old.destination);
+        let is_same = |old: &&TableHistory| {
+            present.tables.get(table).is_some_and(|new| new.destination == old.destination)
+        };
         self.tables.get(table).filter(is_same).map_or(&[], |old| &old.versions)
     }
 }

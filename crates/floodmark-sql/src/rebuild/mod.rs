@@ -90,16 +90,26 @@ struct Driver<'a> {
 
 impl Session {
     /// Like [`resume`](Self::resume), after it has prepared the checkpoint. `None` if that was stopped.
-    pub fn prepare(&self, job: CompiledJob, preparation: Preparation, host: &mut dyn RebuildHost) -> Result<Option<CompiledJob>> {
+    pub fn prepare(
+        &self,
+        job: CompiledJob,
+        preparation: Preparation,
+        host: &mut dyn RebuildHost,
+    ) -> Result<Option<CompiledJob>> {
         let Some(store) = job.open_store()? else {
             if matches!(preparation, Preparation::Rebuild(_)) {
-                bail!(Invalid, "--rebuild needs the job's checkpoints; give their location with --checkpoints");
+                bail!(
+                    Invalid,
+                    "--rebuild needs the job's checkpoints; give their location with --checkpoints"
+                );
             }
             return Ok(Some(job));
         };
         host.store_client().into_iter().for_each(|client| store.attach(client));
-        let mut driver = Driver { session: self, job: &job, present: History::present(&job.job), store, host };
-        let mut latest = if preparation == Preparation::None { driver.store.peek()? } else { driver.correct_sinks()? };
+        let mut driver =
+            Driver { session: self, job: &job, present: History::present(&job.job), store, host };
+        let mut latest =
+            if preparation == Preparation::None { driver.store.peek()? } else { driver.correct_sinks()? };
         if let Preparation::Rebuild(gaps) = preparation
             && let Some(base) = latest
         {
@@ -117,8 +127,14 @@ impl Driver<'_> {
         Ok(self.session.rearranged(plan, checkpoint)?.unwrap_or_else(|| plan.clone()))
     }
 
-    fn compile(&mut self, purpose: Purpose, plan: &Plan, complete: impl FnOnce(&mut Settings)) -> Result<Job> {
-        let CompiledJob { graph, mut settings, .. } = self.session.recompile(purpose, plan, self.job.number, self.host)?;
+    fn compile(
+        &mut self,
+        purpose: Purpose,
+        plan: &Plan,
+        complete: impl FnOnce(&mut Settings),
+    ) -> Result<Job> {
+        let CompiledJob { graph, mut settings, .. } =
+            self.session.recompile(purpose, plan, self.job.number, self.host)?;
         self.host.configure(&mut settings);
         complete(&mut settings);
         Job::new(graph, settings)
@@ -127,7 +143,8 @@ impl Driver<'_> {
     /// The queries that wrote some tables in an earlier version, over the tables' present options.
     fn plan_as_it_was(&self, history: &History, version: Version, tables: &[String]) -> Result<Plan> {
         let lost = || error!(Checkpoint, "the checkpoint lacks the query that wrote {}", tables.join(", "));
-        let (job, definition) = (&self.job.job, history.definitions.get(&version.definition).ok_or_else(lost)?);
+        let (job, definition) =
+            (&self.job.job, history.definitions.get(&version.definition).ok_or_else(lost)?);
         let present = |name: &str| -> Option<&Table> {
             let used = job.outputs.iter().flat_map(|output| output.sources().chain(output.sink.as_deref()));
             used.chain(self.session.tables().iter().rev().map(Arc::as_ref)).find(|table| table.name == name)
@@ -135,13 +152,19 @@ impl Driver<'_> {
         let others = job.settings.iter().filter(|(key, _)| !Definition::holds_setting(key));
         let others = others.map(|(key, setting)| (key.to_owned(), setting.value.clone()));
         let overrides = others.chain(definition.settings.iter().cloned()).collect();
-        let environment = Environment { overrides, runs_nothing: true, ..self.session.planner.environment.clone() };
-        let (script, diagnostics) = floodmark_planner::Session::new(environment).plan(&definition.script(tables, present));
-        let writes_them = |plan: &&Plan| plan.outputs.iter().any(|output| tables.iter().any(|own| own == output.table_name()));
+        let environment =
+            Environment { overrides, runs_nothing: true, ..self.session.planner.environment.clone() };
+        let (script, diagnostics) =
+            floodmark_planner::Session::new(environment).plan(&definition.script(tables, present));
+        let writes_them = |plan: &&Plan| {
+            plan.outputs.iter().any(|output| tables.iter().any(|own| own == output.table_name()))
+        };
         let Some(plan) = script.jobs().find(writes_them) else {
             return Err(first_error(&diagnostics).err().unwrap_or_else(lost).at(as_it_was(tables)));
         };
-        if let Some(gone) = plan.outputs.iter().flat_map(Output::sources).find(|table| table.options.is_empty()) {
+        if let Some(gone) =
+            plan.outputs.iter().flat_map(Output::sources).find(|table| table.options.is_empty())
+        {
             bail!(
                 Invalid,
                 "to take back what {} has been given, the rebuild must read {} once more; keep its CREATE TABLE in \
@@ -155,10 +178,13 @@ impl Driver<'_> {
 
     fn purpose(&self, stage: Stage, history: &History, tables: &[String]) -> Result<Purpose> {
         let mut purpose = Purpose { stage: Some(stage), tables: BTreeMap::new() };
-        let output_of = |plan: &Plan, table: &str| plan.outputs.iter().find(|own| own.table_name() == table).cloned();
+        let output_of =
+            |plan: &Plan, table: &str| plan.outputs.iter().find(|own| own.table_name() == table).cloned();
         for table in tables {
             let last = history.versions_of(table, &self.present).last().filter(|_| stage == Stage::Delete);
-            let old = last.map(|&last| self.plan_as_it_was(history, last, std::slice::from_ref(table))).transpose()?;
+            let old = last
+                .map(|&last| self.plan_as_it_was(history, last, std::slice::from_ref(table)))
+                .transpose()?;
             let old = old.and_then(|old| output_of(&old, table));
             purpose.tables.extend(output_of(&self.job.job, table).map(|own| (table.clone(), (own, old))));
         }
@@ -168,7 +194,9 @@ impl Driver<'_> {
     /// `None` if there is nothing to do.
     fn plan(&mut self, base: Checkpoint, gaps: Gaps) -> Result<Option<Rebuild>> {
         let plan = self.arranged(&self.job.job, Some(&base))?;
-        let Some(scope) = Scope::of(&self.compile(Purpose::default(), &plan, |_| {})?, &base)? else { return Ok(None) };
+        let Some(scope) = Scope::of(&self.compile(Purpose::default(), &plan, |_| {})?, &base)? else {
+            return Ok(None);
+        };
         let history = History::of(Some(&base))?.unwrap_or_default();
         let (cut, base) = (Cut::of(&base)?, Arc::new(base));
         let identity = hash(&(&cut, &history, self.job.job.definition(), gaps == Gaps::Accept));
@@ -176,21 +204,28 @@ impl Driver<'_> {
         // Tables with one history are replayed together, but a SELECT may not run beside an INSERT.
         let mut groups = BTreeMap::<_, Vec<String>>::new();
         for table in &scope.tables {
-            let is_select = plan.outputs.iter().any(|output| output.sink.is_none() && output.table_name() == table);
-            groups.entry((history.versions_of(table, &self.present), is_select)).or_default().push(table.clone());
+            let is_select =
+                plan.outputs.iter().any(|output| output.sink.is_none() && output.table_name() == table);
+            groups
+                .entry((history.versions_of(table, &self.present), is_select))
+                .or_default()
+                .push(table.clone());
         }
         let mut replays = Vec::new();
         let mut add = |plan, task, from: Option<&Cut>, until: &Cut, scope, continues| {
-            let (base, from, until, number) = (Arc::clone(&base), from.cloned(), until.clone(), replays.len());
+            let (base, from, until, number) =
+                (Arc::clone(&base), from.cloned(), until.clone(), replays.len());
             let accepts_gaps = gaps == Gaps::Accept;
-            let replay = Replay { base, from, until, scope, accepts_gaps, rebuild: identity, number, continues };
+            let replay =
+                Replay { base, from, until, scope, accepts_gaps, rebuild: identity, number, continues };
             replays.push(PlannedReplay { plan, replay: Arc::new(replay), task });
         };
         for ((versions, _), tables) in groups {
             let start = |version: Option<&Version>| history.cuts.get(&version?.from?);
             for (index, version) in versions.iter().enumerate() {
                 let task = format!("finding what {} has been given", tables.join(", "));
-                let (plan, until) = (self.plan_as_it_was(&history, *version, &tables)?, start(versions.get(index + 1)));
+                let (plan, until) =
+                    (self.plan_as_it_was(&history, *version, &tables)?, start(versions.get(index + 1)));
                 add(plan, task, start(Some(version)), until.unwrap_or(&cut), None, index > 0);
             }
         }
@@ -201,11 +236,20 @@ impl Driver<'_> {
     }
 
     /// `staged` is the checkpoint that it will start from.
-    fn replay_job(&mut self, rebuild: &Rebuild, planned: &PlannedReplay, staged: Option<&Checkpoint>) -> Result<Job> {
+    fn replay_job(
+        &mut self,
+        rebuild: &Rebuild,
+        planned: &PlannedReplay,
+        staged: Option<&Checkpoint>,
+    ) -> Result<Job> {
         let (tables, staging) = (Vec::from_iter(rebuild.scope.tables.iter().cloned()), self.store.staging()?);
         let is_old = planned.replay.scope.is_none();
         let plan = self.arranged(&planned.plan, staged.filter(|_| planned.replay.continues))?;
-        let purpose = self.purpose(if is_old { Stage::ReplayOld } else { Stage::ReplayNew }, &rebuild.history, &tables)?;
+        let purpose = self.purpose(
+            if is_old { Stage::ReplayOld } else { Stage::ReplayNew },
+            &rebuild.history,
+            &tables,
+        )?;
         let job = self.compile(purpose, &plan, |settings| {
             (settings.checkpoint_store, settings.ignore_unclaimed_state) = (Some(staging), true);
             settings.rebuild_step = Some(Step::Replay(Arc::clone(&planned.replay)));
@@ -223,13 +267,16 @@ impl Driver<'_> {
             self.replay_job(&trial, planned, None)?.check_for_rebuild()?;
         }
         for stage in [Stage::Delete, Stage::Add] {
-            let purpose = self.purpose(stage, &trial.history, &Vec::from_iter(trial.scope.tables.iter().cloned()))?;
+            let purpose =
+                self.purpose(stage, &trial.history, &Vec::from_iter(trial.scope.tables.iter().cloned()))?;
             self.compile(purpose, &trial.plan, |_| {})?.check_for_rebuild()?;
         }
 
         let claim = self.store.claim()?;
         claim.notice.iter().for_each(|notice| self.host.notice(notice));
-        let Some(rebuild) = claim.latest.map_or(Ok(None), |base| self.plan(base, gaps))? else { return Ok(true) };
+        let Some(rebuild) = claim.latest.map_or(Ok(None), |base| self.plan(base, gaps))? else {
+            return Ok(true);
+        };
         rebuild.scope.notices.iter().for_each(|notice| self.host.notice(notice));
         let mut staged = self.store.staging()?.peek().unwrap_or_default();
         for planned in &rebuild.replays {
@@ -240,22 +287,36 @@ impl Driver<'_> {
         }
         let Rebuild { base, plan, scope, mut history, replays } = rebuild;
         let staged = staged.filter(|_| !replays.is_empty());
-        history.pending = Some(Pending { tables: scope.tables.iter().cloned().collect(), job: self.present.fingerprint() });
+        history.pending =
+            Some(Pending { tables: scope.tables.iter().cloned().collect(), job: self.present.fingerprint() });
         let job = self.compile(Purpose::default(), &plan, |_| {})?;
-        rebuild::publish(self.store.as_ref(), &job, &scope, Checkpoint::clone(&base), staged, history.section())?;
+        rebuild::publish(
+            self.store.as_ref(),
+            &job,
+            &scope,
+            Checkpoint::clone(&base),
+            staged,
+            history.section(),
+        )?;
         self.correct_sinks()?;
         self.host.notice("the rebuild is complete");
         Ok(true)
     }
 
     /// Runs a replay unless `staged` is past it, and tells whether it is complete.
-    fn replay(&mut self, rebuild: &Rebuild, planned: &PlannedReplay, staged: &mut Option<Checkpoint>) -> Result<bool> {
+    fn replay(
+        &mut self,
+        rebuild: &Rebuild,
+        planned: &PlannedReplay,
+        staged: &mut Option<Checkpoint>,
+    ) -> Result<bool> {
         let replay = &planned.replay;
         let progress = |staged: &Option<Checkpoint>| -> Result<_> {
             let progress = staged.as_ref().map(ReplayProgress::of).transpose()?.flatten();
             Ok(progress.filter(|progress| progress.rebuild == replay.rebuild))
         };
-        let is_past = |progress: &ReplayProgress| (progress.number, progress.is_complete) > (replay.number, false);
+        let is_past =
+            |progress: &ReplayProgress| (progress.number, progress.is_complete) > (replay.number, false);
         let read_before = match progress(staged)? {
             Some(progress) if is_past(&progress) => return Ok(true),
             Some(progress) if progress.number == replay.number => progress.records,
@@ -297,13 +358,24 @@ impl Driver<'_> {
                 settings.rebuild_step = Some(Step::Correct);
                 settings.annotate = Some(Arc::new(move |restored| {
                     let history = History::of(restored)?;
-                    let history = if stage == Stage::Add { present.after(history, restored)? } else { history.unwrap_or_default() };
+                    let history = if stage == Stage::Add {
+                        present.after(history, restored)?
+                    } else {
+                        history.unwrap_or_default()
+                    };
                     Ok(history.section())
                 }));
             })?;
-            let task = if tables.is_empty() { "storing the new state".to_owned() } else { format!("{task} of {}", tables.join(", ")) };
+            let task = if tables.is_empty() {
+                "storing the new state".to_owned()
+            } else {
+                format!("{task} of {}", tables.join(", "))
+            };
             if self.host.run(job, &RebuildStep { task, records: None })? == Outcome::Cancelled {
-                bail!(Io, "the rebuild was cancelled while it corrected the sinks; a rerun goes on with that");
+                bail!(
+                    Io,
+                    "the rebuild was cancelled while it corrected the sinks; a rerun goes on with that"
+                );
             }
         }
         self.store.peek()

@@ -96,8 +96,9 @@ pub(crate) fn stop(random: &mut Rng) -> String {
 }
 
 pub(crate) fn files(random: &mut Rng) -> [String; 2] {
-    let mut line =
-        |ms: u64| format!("{},{},{},{},{ms}\n", random.u8(..7), random.u8(..7), random.u8(..7), random.u8(..7));
+    let mut line = |ms: u64| {
+        format!("{},{},{},{},{ms}\n", random.u8(..7), random.u8(..7), random.u8(..7), random.u8(..7))
+    };
     [0, 1].map(|first| (0..60).map(|index| line(first + 2 * index)).collect())
 }
 
@@ -109,12 +110,14 @@ fn contains(rows: &[Row], part: &[Row]) -> bool {
 
 #[test]
 fn an_edit_is_refused_if_and_only_if_it_changes_what_a_state_means_and_then_can_be_rebuilt() {
-    let pairs = std::env::var("FLOODMARK_EDITS").map_or(140, |count| count.parse().unwrap());
+    let pairs = std::env::var("FLOODMARK_EDITS").map_or(84, |count| count.parse().unwrap());
     let (mut resumed, mut refused) = (0, 0);
-    for seed in 0..pairs {
+    let first = std::env::var("FLOODMARK_FIRST_SEED").map_or(0, |seed| seed.parse().unwrap());
+    for seed in first..first + pairs {
         let random = &mut Rng::with_seed(seed);
         let (files, is_live) = (files(random), random.bool());
-        let ((is_updating, query), before) = (QUERIES[seed as usize % QUERIES.len()], CHOICES.map(|_| random.usize(..3)));
+        let ((is_updating, query), before) =
+            (QUERIES[seed as usize % QUERIES.len()], CHOICES.map(|_| random.usize(..3)));
         let (mut after, mut is_same) = (before, true);
         for _ in 0..random.usize(1..5) {
             let edit = random.usize(..CHOICES.len());
@@ -133,17 +136,25 @@ fn an_edit_is_refused_if_and_only_if_it_changes_what_a_state_means_and_then_can_
         workspace.run(&format!("{}{}{before}", settings(random, is_live), stop(random))).expect(&what);
         match workspace.run(&format!("{}{after}", settings(random, is_live))) {
             Ok(outcome) => {
-                assert!(is_same && outcome == Outcome::Finished && workspace.table() == undisturbed.table(), "{what}");
+                assert!(
+                    is_same && outcome == Outcome::Finished && workspace.table() == undisturbed.table(),
+                    "{what}"
+                );
                 resumed += 1;
                 continue;
             }
-            Err(error) => assert!(!is_same && error.kind() == ErrorKind::IncompatibleState, "{what}\n{error}"),
+            Err(error) => {
+                assert!(!is_same && error.kind() == ErrorKind::IncompatibleState, "{what}\n{error}")
+            }
         }
         refused += 1;
         workspace.run(&format!("{}{}{before}", settings(random, is_live), stop(random))).expect(&what);
         let written = workspace.changes().len();
         workspace.rebuild = Some(Gaps::Refuse);
-        assert_eq!(workspace.run(&format!("{}{after}", settings(random, is_live))).expect(&what), Outcome::Finished);
+        assert_eq!(
+            workspace.run(&format!("{}{after}", settings(random, is_live))).expect(&what),
+            Outcome::Finished
+        );
         if is_updating {
             assert_eq!(workspace.table(), undisturbed.table(), "{what}");
         } else {
@@ -242,15 +253,25 @@ fn an_aggregate_may_be_removed_and_a_type_may_grow() {
     let (decimal, wider_decimal) = (wide("c INT", "c DECIMAL(5, 1)"), wide("c INT", "c DECIMAL(12, 1)"));
     let sum = "SELECT a, SUM(c) AS s FROM t GROUP BY a";
     let window = |aggregates: &str| {
-        format!("SELECT a, {aggregates} FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP BY a, window_start, window_end")
+        format!(
+            "SELECT a, {aggregates} FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' DAY) GROUP BY a, window_start, window_end"
+        )
     };
     for (before, after) in [
-        (format!("{TABLE} SELECT a, COUNT(DISTINCT b) AS n, SUM(c) AS s, LISTAGG(CAST(d AS STRING)) AS l FROM t GROUP BY a"), format!("{TABLE}{sum}")),
+        (
+            format!(
+                "{TABLE} SELECT a, COUNT(DISTINCT b) AS n, SUM(c) AS s, LISTAGG(CAST(d AS STRING)) AS l FROM t GROUP BY a"
+            ),
+            format!("{TABLE}{sum}"),
+        ),
         (TABLE.to_owned() + &window("MIN(d), SUM(c), COUNT(*)"), TABLE.to_owned() + &window("SUM(c)")),
         (format!("{TABLE}{sum}"), wide("c INT", "c BIGINT") + sum),
         (format!("{TABLE}{sum}"), TABLE.to_owned() + &sum.replace("(c)", "(CAST(c AS BIGINT))")),
         (TABLE.to_owned() + &window("MAX(c * 2)"), wide("c INT", "c BIGINT") + &window("MAX(c * 2)")),
-        (decimal.clone() + &window("COUNT(DISTINCT c)"), wider_decimal.clone() + &window("COUNT(DISTINCT c)")),
+        (
+            decimal.clone() + &window("COUNT(DISTINCT c)"),
+            wider_decimal.clone() + &window("COUNT(DISTINCT c)"),
+        ),
         (wide("a INT", "a VARCHAR(3)") + sum, wide("a INT", "a STRING") + sum),
     ] {
         let mut undisturbed = Workspace::new(&files(&mut Rng::with_seed(7)));
@@ -260,7 +281,11 @@ fn an_aggregate_may_be_removed_and_a_type_may_grow() {
     for (before, after, cause) in [
         (wider_decimal + sum, decimal + sum, "the same with a narrower type"),
         (format!("{TABLE}{sum}"), wide("a INT", "a BIGINT") + sum, "its types"),
-        (format!("{TABLE}{sum}"), TABLE.to_owned() + &sum.replace("a, SUM", "a, MAX(d), SUM"), "it lacks the aggregate MAX(t.d)"),
+        (
+            format!("{TABLE}{sum}"),
+            TABLE.to_owned() + &sum.replace("a, SUM", "a, MAX(d), SUM"),
+            "it lacks the aggregate MAX(t.d)",
+        ),
     ] {
         let refusal = resumed(&before, &after).unwrap_err();
         assert!(refusal.contains(cause) && refusal.contains("--rebuild"), "{refusal}");

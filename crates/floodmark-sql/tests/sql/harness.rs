@@ -10,7 +10,9 @@ use floodmark_runtime::sink::Run;
 use floodmark_runtime::{Clock, Context, Graph, Job, Outcome, Sink, SinkWriter, Stream};
 use floodmark_sql::expr::Value;
 use floodmark_sql::planner::plan::Table;
-use floodmark_sql::{CompiledStep, Gaps, Host, Preparation, RebuildHost, RebuildStep, ResultInfo, RowKind, Rows, Session};
+use floodmark_sql::{
+    CompiledStep, Gaps, Host, Preparation, RebuildHost, RebuildStep, ResultInfo, RowKind, Rows, Session,
+};
 use floodmark_state::checkpoint::MemoryStore;
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -109,7 +111,17 @@ impl Workspace {
             std::fs::write(folder.path().join(format!("part-{index}")), text).unwrap();
         }
         let (results, store, clock, counts, notes) = Default::default();
-        Self { folder, results, store, rebuild: None, clock, counts, notes, state_bytes: 0, has_had_small_budget: false }
+        Self {
+            folder,
+            results,
+            store,
+            rebuild: None,
+            clock,
+            counts,
+            notes,
+            state_bytes: 0,
+            has_had_small_budget: false,
+        }
     }
 
     /// Takes the results as upserts, by their first column.
@@ -131,7 +143,9 @@ impl Workspace {
         };
         let mut compiled = if compiled.settings.checkpoint_store.is_some() {
             let preparation = self.rebuild.take().map_or(Preparation::Corrections, Preparation::Rebuild);
-            let Some(prepared) = session.prepare(*compiled, preparation, &mut self.results)? else { return Ok(Outcome::Stopped) };
+            let Some(prepared) = session.prepare(*compiled, preparation, &mut self.results)? else {
+                return Ok(Outcome::Stopped);
+            };
             prepared
         } else {
             compiled.settings.checkpoint_store = Some(self.store.clone());

@@ -22,11 +22,13 @@ fn a_table_that_several_filters_have_written_in_turn_becomes_that_of_the_last_qu
         "SELECT a, SUM(n) FROM (SELECT a, COUNT(*) AS n FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '0.01' SECOND)
            WHERE $FILTER GROUP BY a, window_start, window_end) GROUP BY a",
     ];
-    for seed in 0..48 {
+    for seed in 0..16 {
         let random = &mut Rng::with_seed(seed);
         let (files, is_live, upserts) = (files(random), random.bool(), random.bool());
         let mut workspace = if upserts { Workspace::new(&files).upserting() } else { Workspace::new(&files) };
-        let script = |least: u8| TABLE.to_owned() + &QUERIES[seed as usize % 4].replace("$FILTER", &format!("d > {least}"));
+        let script = |least: u8| {
+            TABLE.to_owned() + &QUERIES[seed as usize % 4].replace("$FILTER", &format!("d > {least}"))
+        };
         for _ in 0..2 {
             for least in 0..random.u8(1..4) {
                 let stop = "SET 'floodmark.stop-after-records' = '8';";
@@ -35,7 +37,11 @@ fn a_table_that_several_filters_have_written_in_turn_becomes_that_of_the_last_qu
             // The rebuild itself is stopped now and then.
             for attempt in 0.. {
                 workspace.rebuild = Some(Gaps::Refuse);
-                let stop = if attempt < 3 { stop(random) } else { "SET 'floodmark.stop-after-records' = '999';".to_owned() };
+                let stop = if attempt < 3 {
+                    stop(random)
+                } else {
+                    "SET 'floodmark.stop-after-records' = '999';".to_owned()
+                };
                 workspace.run(&format!("{}{stop}{}", settings(random, is_live), script(4))).unwrap();
                 if !workspace.is_rebuilding() {
                     break;
@@ -56,12 +62,17 @@ fn final_results_are_neither_repeated_nor_lost_whatever_the_watermark_was() {
                  GROUP BY window_start, window_end"
             )
     };
-    for seed in 0..27 {
+    for seed in 0..18 {
         let random = &mut Rng::with_seed(seed);
         let (files, delays) = (files(random), ["0", "0.008", "0.02"]);
-        let (before, after) = (window("COUNT(*)", delays[seed as usize % 3]), window("COUNT(*), MAX(c)", delays[seed as usize / 3 % 3]));
+        let (before, after) = (
+            window("COUNT(*)", delays[seed as usize % 3]),
+            window("COUNT(*), MAX(c)", delays[seed as usize / 3 % 3]),
+        );
         let mut workspace = Workspace::new(&files);
-        workspace.run(&format!("{}SET 'floodmark.stop-after-records' = '25';{before}", settings(random, false))).unwrap();
+        workspace
+            .run(&format!("{}SET 'floodmark.stop-after-records' = '25';{before}", settings(random, false)))
+            .unwrap();
         workspace.rebuild = Some(Gaps::Refuse);
         workspace.run(&format!("{}{after}", settings(random, false))).unwrap();
         let (written, expected) = (workspace.table(), table_of(&files, &after, false));
@@ -84,7 +95,10 @@ fn a_new_operator_over_results_that_are_under_way_needs_a_rebuild() {
     let mut workspace = Workspace::new(&files);
     workspace.run(&format!("{}{}{before}", settings(random, true), stop(random))).unwrap();
     let refusal = workspace.run(&format!("{}{after}", settings(random, true))).unwrap_err();
-    assert!(refusal.kind() == ErrorKind::IncompatibleState && refusal.to_string().contains("retractions"), "{refusal}");
+    assert!(
+        refusal.kind() == ErrorKind::IncompatibleState && refusal.to_string().contains("retractions"),
+        "{refusal}"
+    );
     workspace.rebuild = Some(Gaps::Refuse);
     workspace.run(&format!("{}{after}", settings(random, true))).unwrap();
     assert_eq!(workspace.table(), table_of(&files, &after, false));

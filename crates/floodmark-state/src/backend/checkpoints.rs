@@ -28,16 +28,16 @@ const SMALL_STATE_BYTES: u64 = 16 << 20;
 
 /// One worker's state of one operator in a checkpoint. It is a stored format: a change needs a new [`VERSION`].
 #[derive(Serialize, Deserialize)]
-struct Manifest {
-    keys: Vec<StoredRun>,
-    timers: Vec<StoredRun>,
-    pages: Vec<StoredRun>,
+pub(super) struct Manifest {
+    pub(super) keys: Vec<StoredRun>,
+    pub(super) timers: Vec<StoredRun>,
+    pub(super) pages: Vec<StoredRun>,
     common: Vec<u8>,
     timing: Vec<Option<i64>>,
 }
 
 impl Manifest {
-    fn read(section: &[u8]) -> Result<Self> {
+    pub(super) fn read(section: &[u8]) -> Result<Self> {
         let Some((&VERSION, mut bytes)) = section.split_first() else {
             bail!(Checkpoint, "its state was written by a later floodmark; upgrade this one");
         };
@@ -45,13 +45,12 @@ impl Manifest {
     }
 }
 
-/// The bytes and entries of the state in these sections, with what has been replaced or deleted but not merged away yet.
-pub fn stored_size(sections: &[&[u8]]) -> Result<(u64, u64)> {
+/// The bytes of the state in these sections, with what has been replaced or deleted but not merged away yet.
+pub fn stored_size(sections: &[&[u8]]) -> Result<u64> {
     let manifests = sections.iter().map(|section| Manifest::read(section)).collect::<Result<Vec<_>>>()?;
     let runs = manifests.iter().flat_map(|own| own.keys.iter().chain(&own.timers).chain(&own.pages));
     // Workers may share a file.
-    let files: HashMap<_, _> = runs.flat_map(StoredRun::file_sizes).collect();
-    Ok(files.values().fold((0, 0), |sum, file| (sum.0 + file.0, sum.1 + file.1)))
+    Ok(runs.flat_map(StoredRun::file_sizes).collect::<HashMap<_, _>>().values().sum())
 }
 
 /// The files that one worker's state needs.

@@ -15,6 +15,7 @@
 mod checkpoints;
 mod fetching;
 mod key_set;
+mod scan;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -29,6 +30,7 @@ pub use fetching::LargeValue;
 use floodmark_base::Result;
 use floodmark_time::EpochMillis;
 use key_set::KeySet;
+pub use scan::scan_stored;
 use timers::TimerQueue;
 pub use waking::Waking;
 

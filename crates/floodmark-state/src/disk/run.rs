@@ -129,17 +129,18 @@ impl Run {
 }
 
 impl StoredRun {
-    /// Each file's name, with its bytes and entries.
-    pub(crate) fn file_sizes(&self) -> impl Iterator<Item = (&str, (u64, u64))> {
-        self.slices
-            .iter()
-            .map(|StoredSlice { info, .. }| (info.name.as_str(), (info.size_bytes, info.entries)))
+    /// Each file's name, with its bytes.
+    pub(crate) fn file_sizes(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.slices.iter().map(|StoredSlice { info, .. }| (info.name.as_str(), info.size_bytes))
     }
 
     /// Those of its files that are at the checkpoint location.
     pub(crate) fn files(&self) -> impl Iterator<Item = StoredFile> {
         let stored = self.slices.iter().filter(|slice| slice.embedded.is_none());
-        stored.map(|StoredSlice { info, .. }| StoredFile { name: info.name.clone(), size_bytes: info.size_bytes })
+        stored.map(|StoredSlice { info, .. }| StoredFile {
+            name: info.name.clone(),
+            size_bytes: info.size_bytes,
+        })
     }
 
     /// The part of it that has keys in `owned`, if any has.

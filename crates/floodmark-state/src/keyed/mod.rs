@@ -19,4 +19,4 @@ pub use state_table::StateTable;
 pub use table::{KeyTable, LOOKAHEAD, Slots, SmallBytes, compare, is_same};
 pub use time_to_live::Lifetimes;
 pub use timers::{Fired, Timers};
-pub use values::{KeyValue, KeyedState, State};
+pub use values::{KeyValue, KeyedState, State, read_stored};

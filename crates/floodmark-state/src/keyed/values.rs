@@ -90,6 +90,18 @@ enum Record<'a, V, T> {
     },
 }
 
+/// Reads what a [`KeyedState`] has stored: the keys' values, and the timers' items.
+pub fn read_stored<V: DeserializeOwned, T: DeserializeOwned>(mut bytes: &[u8]) -> Result<(Vec<V>, Vec<T>)> {
+    let (mut values, mut items) = (Vec::new(), Vec::new());
+    while !bytes.is_empty() {
+        match read::<Record<'_, V, T>>(&mut bytes)? {
+            Record::Key { value, .. } => values.push(value),
+            Record::Timer { item, .. } => items.push(item),
+        }
+    }
+    Ok((values, items))
+}
+
 /// A longer row has an allocation of its own.
 const INLINE_ROW_BYTES: usize = 40;
 

@@ -157,6 +157,24 @@ impl Log {
         Ok(Some(tail))
     }
 
+    /// The intact checkpoints, the newest first.
+    pub(super) fn checkpoints(&self) -> Result<Vec<Checkpoint>> {
+        let mut checkpoints: Vec<Checkpoint> = Vec::new();
+        for number in numbers(&self.0.list()?).into_iter().rev() {
+            let Some(Ok((head, sections))) = self.0.read(&name(number))?.map(|bytes| format::decode(&bytes))
+            else {
+                continue;
+            };
+            let (id, commits_output) = (head.checkpoint_id, head.kind == Kind::CheckpointWithOutput);
+            let mut checkpoint = Checkpoint { id, commits_output, sections, files: Vec::new() };
+            let is_new = head.kind != Kind::Claim && checkpoints.iter().all(|newer| newer.id != id);
+            if is_new && files::take_up(&self.0, &mut checkpoint)?.is_none() {
+                checkpoints.push(checkpoint);
+            }
+        }
+        Ok(checkpoints)
+    }
+
     fn judge(&self, passed: &Passed, intact: Option<u64>, accepts_repeats: bool) -> Result<Option<String>> {
         if passed.problems.is_empty() {
             return Ok(None);

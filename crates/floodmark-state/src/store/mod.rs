@@ -116,6 +116,13 @@ impl DurableStore {
         Ok(Some(Arc::new(Self { savepoint, retained, accepts_repeats, ..Self::new(location)? })))
     }
 
+    /// The intact checkpoints that it retains, the newest first. It fails as a restore would, and disturbs no run.
+    pub fn checkpoints(&self) -> Result<Vec<Checkpoint>> {
+        let Some(log) = savepoint::open_existing(&self.location, None)? else { return Ok(Vec::new()) };
+        self.tail_of(&log)?;
+        log.checkpoints()
+    }
+
     fn log(&self) -> Result<&Log> {
         if let Some(log) = self.log.get() {
             return Ok(log);
@@ -213,7 +220,11 @@ impl CheckpointStore for DurableStore {
         let (own, staging) = (&self.log()?.0, Location::open(&self.staging_location(), None)?);
         match staging.read(name)? {
             Some(bytes) => own.write(name, &bytes.into()),
-            None => bail!(Checkpoint, "{} is missing; remove {staging}, and rebuild again", staging.describe(name)),
+            None => bail!(
+                Checkpoint,
+                "{} is missing; remove {staging}, and rebuild again",
+                staging.describe(name)
+            ),
         }
     }
 

@@ -121,7 +121,7 @@ pub trait KeyedCoProcessFunction<K, L, R>: Send + Sync + 'static {
 }
 
 /// The path is left out, so that moving a function to another module is harmless.
-fn named_by_type<F: ?Sized>() -> String {
+pub(crate) fn named_by_type<F: ?Sized>() -> String {
     let path = std::any::type_name::<F>().split('<').next().unwrap_or_default();
     format!("process function {}", path.rsplit("::").next().unwrap_or_default())
 }

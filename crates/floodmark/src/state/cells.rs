@@ -183,6 +183,12 @@ impl Cells {
         }
     }
 
+    /// For cells whose expired entries need no sweeps, since they all go together.
+    #[inline]
+    pub(crate) fn remove_empty(&mut self) {
+        self.0.retain(|cell| !cell.contents.is_empty());
+    }
+
     /// Handles an expiry timer at `time`, which has fired because time has `reached` that far.
     pub(crate) fn sweep(
         &mut self,

@@ -16,9 +16,9 @@ use crate::{BoxError, Collector, Data, Result, Timestamp};
 /// What a function in [`DataStream::process`](crate::DataStream::process) knows of time.
 #[derive(Debug)]
 pub struct ProcessContext {
-    timestamp: EpochMillis,
-    watermark: EpochMillis,
-    processing_time: EpochMillis,
+    pub(crate) timestamp: EpochMillis,
+    pub(crate) watermark: EpochMillis,
+    pub(crate) processing_time: EpochMillis,
 }
 
 impl ProcessContext {

@@ -230,7 +230,12 @@ impl Instance {
             Self::Operator(operator) => {
                 let snapshot = operator.snapshot()?;
                 snapshot.files.iter().try_for_each(|file| file.upload().map(drop))?;
-                Ok(snapshot.section)
+                let mut bytes = Vec::new();
+                floodmark_state::codec::write(
+                    &(snapshot.section, operator.operator.snapshot_operator_state()?),
+                    &mut bytes,
+                )?;
+                Ok(bytes)
             }
             Self::Generator(generator, _) => generator.snapshot(),
             Self::Input | Self::Step(_) => Ok(Vec::new()),
@@ -239,7 +244,11 @@ impl Instance {
 
     fn restore(&mut self, section: &[u8], now: EpochMillis) -> Result<()> {
         match self {
-            Self::Operator(operator) => operator.restore(&[section], now),
+            Self::Operator(operator) => {
+                let (keyed, own): (&[u8], Option<&[u8]>) = floodmark_state::codec::read(&mut &*section)?;
+                own.map(|own| operator.operator.restore_operator_state(&[own])).transpose()?;
+                operator.restore(&[keyed], now)
+            }
             Self::Generator(generator, _) => generator.restore(section),
             Self::Input | Self::Step(_) => Ok(()),
         }

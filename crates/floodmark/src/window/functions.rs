@@ -3,11 +3,14 @@
 use std::marker::PhantomData;
 use std::ops::AddAssign;
 
+use floodmark_base::bail;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::TimeWindow;
+use super::{TimeWindow, WindowState};
 use crate::keyed::Times;
-use crate::{Data, Timestamp};
+use crate::state::{Cells, Now};
+use crate::{Data, Result, Timestamp};
 
 /// Folds a window's records into one accumulator as they come, so that the window need not keep them.
 ///
@@ -101,12 +104,26 @@ pub struct WindowResult<K, V> {
 }
 
 /// What a window's `process` function knows of the firing.
-#[derive(Debug)]
 pub struct WindowContext {
     pub(super) window: TimeWindow,
     pub(super) timing: Timing,
     pub(super) times: Times,
+    /// `None` for windows that merge.
+    pub(super) cells: Option<Mutex<Cells>>,
 }
+
+impl std::fmt::Debug for WindowContext {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("WindowContext")
+            .field("window", &self.window)
+            .field("timing", &self.timing)
+            .finish_non_exhaustive()
+    }
+}
+
+// A panic ends the job, so nothing sees the state that it has left.
+impl std::panic::UnwindSafe for WindowContext {}
+impl std::panic::RefUnwindSafe for WindowContext {}
 
 impl WindowContext {
     /// The window that fires.
@@ -127,6 +144,40 @@ impl WindowContext {
     /// The time on the job's clock.
     pub fn current_processing_time(&self) -> Timestamp {
         Timestamp::from_millis(self.times.processing_time)
+    }
+
+    /// State that lasts from one firing of this key's window to the next.
+    ///
+    /// It fails for sessions, as in Flink, and while the result of an earlier call is still in use.
+    ///
+    /// ```
+    /// # use floodmark::prelude::*;
+    /// use floodmark::window::{CountTrigger, GlobalWindows};
+    ///
+    /// const REPORTED: ValueStateDescriptor<usize> = ValueStateDescriptor::new("reported");
+    ///
+    /// let env = StreamExecutionEnvironment::new();
+    /// let windows = env.from_data([7, 8, 9, 5]).window_all(GlobalWindows).trigger(CountTrigger::of(2));
+    /// let news = windows.process(|_, ctx, records, out| {
+    ///     let reported = ctx.window_state()?.state(&REPORTED)?.update(records.len());
+    ///     out.collect(records[reported.unwrap_or(0)..].to_vec());
+    ///     Ok(())
+    /// });
+    /// let news = news.collect();
+    /// env.execute()?;
+    /// assert_eq!(news.take(), [[7, 8], [9, 5]]);
+    /// # Ok::<(), floodmark::Error>(())
+    /// ```
+    pub fn window_state(&self) -> Result<WindowState<'_>> {
+        let Some(cells) = &self.cells else {
+            bail!(Unsupported, "windows that merge have no state of their own; keep it in an accumulator");
+        };
+        let Some(cells) = cells.try_lock() else {
+            bail!(Invalid, "the window's state is in use; keep the first result of window_state, or drop it");
+        };
+        let Times { previous_watermark, processing_time, .. } = self.times;
+        let now = Now { event_time: previous_watermark, processing_time, timestamp: previous_watermark };
+        Ok(WindowState { cells, now })
     }
 
     pub(super) fn result<K: Clone, V>(&self, key: &K, value: V) -> WindowResult<K, V> {

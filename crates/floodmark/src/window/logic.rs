@@ -81,7 +81,7 @@ impl<T: Data, H: Keeper<T>> KeyState for Windows<T, H> {
     }
 
     fn held_bytes(&self) -> usize {
-        self.windows.size_bytes(|pane| pane.contents.as_ref().map_or(0, H::held_bytes))
+        self.windows.size_bytes(|pane| pane.contents.as_ref().map_or(0, H::held_bytes) + pane.notes_bytes())
     }
 }
 
@@ -321,18 +321,17 @@ impl<K: Key, T: Data, H: Keeper<T>, O: Data> Rules<K, T, H, O> {
         timer: Option<Timer<Span>>,
         scope: &mut WindowScope<'_, K, T, H, O>,
     ) -> Result<()> {
-        let context = WindowContext {
-            window: span.window(),
-            timing: self.timing(span, timer, scope),
-            times: scope.times,
-        };
+        let timing = self.timing(span, timer, scope);
         let Some(pane) = scope.state.windows.get_mut(span) else { return Ok(()) };
         let fires = result.is_fire() && pane.contents.is_some();
         if fires {
+            let cells = (!self.is_merging).then(|| pane.take_cells().into());
+            let context = WindowContext { window: span.window(), timing, times: scope.times, cells };
             scope.out.set_timestamp(span.fire_time());
             self.keeper.fire(&mut pane.contents, context.window, |contents| {
                 (self.function)(scope.key, &context, contents, scope.out).map_err(function_error)
             })?;
+            context.cells.into_iter().for_each(|cells| pane.put_cells(cells.into_inner()));
         }
         if result.is_purge() {
             pane.contents = None;

@@ -35,6 +35,7 @@ mod fold;
 mod functions;
 mod logic;
 mod pane;
+mod state;
 mod stream;
 
 pub use floodmark_time::assigner::{
@@ -48,4 +49,5 @@ pub use floodmark_time::trigger::{
 };
 pub use floodmark_time::window::TimeWindow;
 pub use functions::{AggregateFunction, Timing, WindowContext, WindowResult};
+pub use state::WindowState;
 pub use stream::WindowedStream;

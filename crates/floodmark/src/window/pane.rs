@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{TimeWindow, Trigger, TriggerContext, TriggerResult};
 use crate::keyed::{Timers, Times};
-use crate::state::{Contents, Erased};
+use crate::state::{Cells, Contents, Erased};
 use crate::time::TimeDomain;
 use crate::{Result, Timestamp};
 
@@ -57,16 +57,18 @@ pub(super) struct Pane<C> {
     notes: Option<Box<Notes>>,
 }
 
-/// What a trigger keeps for a window. The default triggers keep nothing.
+/// What a trigger and a function keep for a window. The default triggers keep nothing.
 #[derive(Default, Serialize, Deserialize)]
 struct Notes {
     state: Option<Erased>,
     timers: Vec<(TimeDomain, EpochMillis)>,
+    #[serde(default, skip_serializing_if = "Cells::is_empty")]
+    cells: Cells,
 }
 
 impl Notes {
     fn is_empty(&self) -> bool {
-        self.state.is_none() && self.timers.is_empty()
+        self.state.is_none() && self.timers.is_empty() && self.cells.is_empty()
     }
 }
 
@@ -96,6 +98,26 @@ impl<C> Pane<C> {
         self.contents.is_none() && self.notes.is_none()
     }
 
+    /// Its function's state, which must be [put back](Self::put_cells).
+    #[inline]
+    pub(super) fn take_cells(&mut self) -> Cells {
+        self.notes.as_mut().map(|notes| std::mem::take(&mut notes.cells)).unwrap_or_default()
+    }
+
+    #[inline]
+    pub(super) fn put_cells(&mut self, mut cells: Cells) {
+        cells.remove_empty();
+        if cells.is_empty() {
+            self.notes.take_if(|notes| notes.is_empty());
+        } else {
+            self.notes.get_or_insert_default().cells = cells;
+        }
+    }
+
+    pub(super) fn notes_bytes(&self) -> usize {
+        self.notes.as_ref().map_or(0, |notes| size_of::<Notes>() + notes.cells.size_bytes())
+    }
+
     pub(super) fn ask<T>(
         &mut self,
         trigger: &dyn AnyTrigger<T>,
@@ -103,7 +125,7 @@ impl<C> Pane<C> {
         site: Site<'_>,
     ) -> Result<TriggerResult> {
         let mut fresh = Notes::default();
-        let Notes { state, timers: listed } = self.notes.as_deref_mut().unwrap_or(&mut fresh);
+        let Notes { state, timers: listed, .. } = self.notes.as_deref_mut().unwrap_or(&mut fresh);
         if let Occasion::Timer(domain) = occasion {
             listed.retain(|&timer| timer != (domain, site.timestamp));
         }

@@ -10,14 +10,14 @@ use tempfile::TempDir;
 use crate::{ascending, environment, ms};
 
 /// Runs a job over the numbers to 100: the first time to about half of them, and the second time to the end.
-struct Resumable(TempDir, bool);
+pub(crate) struct Resumable(TempDir, bool);
 
 impl Resumable {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(tempfile::tempdir().unwrap(), true)
     }
 
-    fn run<O: Data>(
+    pub(crate) fn run<O: Data>(
         &mut self,
         build: impl FnOnce(DataStream<i64>) -> DataStream<O>,
     ) -> floodmark::Result<Vec<O>> {

@@ -16,6 +16,7 @@ mod sql_order;
 mod state;
 mod threads;
 mod troubles;
+mod unkeyed_state;
 mod watermarks;
 mod windows;
 

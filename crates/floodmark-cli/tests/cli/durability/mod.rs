@@ -2,7 +2,9 @@
 
 mod crashes;
 mod file_sink;
+mod inspection;
 mod partition_folders;
+mod rebuilds;
 mod restores;
 mod savepoints;
 mod spilling;

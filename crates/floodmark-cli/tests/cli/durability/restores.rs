@@ -142,7 +142,7 @@ fn states_of_one_name_stay_with_their_queries_when_those_move() {
         .exits(0);
 
     let project = project.with("job.sql", format!("{EVENTS}{}", namesakes(&["k1"])));
-    assert_contains(&project.run(RESUME).exits(2).stderr, &["no place for", "COUNT(*)", "as it was"]);
+    assert_contains(&project.run(RESUME).exits(2).stderr, &["COUNT(*)", "--rebuild"]);
 
     let project = project.with("job.sql", format!("{EVENTS}{}", namesakes(&["new", "k2", "k0"])));
     assert_contains(&project.run(RESUME).exits(0).stderr, &["starts afresh"]);

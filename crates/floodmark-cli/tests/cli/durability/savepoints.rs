@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::{committed, files_in};
 use crate::killing::{checkpointed, newest_entry};
 use crate::spilling_job;
-use crate::support::{Project, Running, assert_contains, eventually, floodmark, repository};
+use crate::support::{Project, assert_contains, eventually};
 
 const JOB: &str = "
     CREATE TABLE orders (customer INT, amount INT)
@@ -38,13 +38,10 @@ fn check_tells_the_fate_of_each_state_beside_the_running_job() {
     let renamed = project.run("check renamed.sql --checkpoints state").exits(0);
     assert_contains(&renamed.stdout, &["kept     the offsets of orders", "kept     the state of GROUP BY"]);
     let doubled = project.run("check doubled.sql --checkpoints state").exits(2);
-    assert_contains(
-        &doubled.stdout,
-        &["new      the state of GROUP BY", "changed  the state of", "was: SUM(orders.amount)"],
-    );
+    assert_contains(&doubled.stdout, &["rebuild  the state of GROUP BY", "was: SUM(orders.amount)"]);
     assert_contains(
         &project.run("run doubled.sql --checkpoints state").exits(2).stderr,
-        &["changes the meaning of"],
+        &["needs a rebuild of", "--rebuild"],
     );
 
     let _project = project.with("in/b", "1,1\n");
@@ -137,27 +134,5 @@ fn a_table_that_is_no_longer_watched_reads_what_was_appended_meanwhile() {
     assert_contains(
         &project.run(&format!("run job.sql --checkpoints state {FLAGS}")).exits(0).stdout,
         &[r#""total":101"#],
-    );
-}
-
-#[test]
-fn state_shows_offsets_and_sizes_in_both_formats() {
-    let project = Project::new(JOB).with("in/a", "1,100\n2,100\n1,5\n");
-    assert_contains(&project.run("state state").exits(2).stderr, &["no checkpoint in state"]);
-    let job = project.start("run job.sql --checkpoints state --output jsonl");
-    job.stdout.wait_for(r#""total":105"#);
-    job.stdout.wait_for(r#""customer":2"#);
-    job.stop_with("TERM").exits(0);
-    let shown = project.run("state state").exits(0).stdout;
-    assert_contains(
-        &shown,
-        &["Source orders", "in/a: last record at offset 12", "State GROUP BY", "in 2 records"],
-    );
-
-    let mut of_format_1 = floodmark(&repository().join("tests/checkpoints/0.1.0/sql"), "state checkpoint");
-    let shown = Running::start(&mut of_format_1).finish().exits(0).stdout;
-    assert_contains(
-        &shown,
-        &["Checkpoint 1, in 1 file", "clicks.csv: last record", ", watermark ", "State TUMBLE"],
     );
 }

@@ -69,17 +69,21 @@ impl Cut {
             let downstream = cut.watermarks.iter().filter(|(sources, _)| sources.contains(name));
             let reached = downstream.map(|(_, watermark)| *watermark).max().unwrap_or(MIN_WATERMARK);
             let partitions = partitions.into_iter().map(|stored| {
-                let watermark = stored.generators.last().map_or(MIN_WATERMARK, |generator| generator.watermark);
+                let watermark =
+                    stored.generators.last().map_or(MIN_WATERMARK, |generator| generator.watermark);
                 let holds = !stored.has_ended && watermark >= reached;
                 (stored.index, PartitionCut { next_offset: stored.next_offset, watermark, holds })
             });
             let records = ReadSoFar::of(Some(checkpoint), name)?.and_then(|read| read.records);
-            cut.sources.insert(name.to_owned(), SourceCut { partitions: partitions.collect(), has_ended, records });
+            cut.sources
+                .insert(name.to_owned(), SourceCut { partitions: partitions.collect(), has_ended, records });
         }
         Ok(cut)
     }
 
     pub(super) fn has_read(&self, source: &str) -> bool {
-        self.sources.get(source).is_some_and(|source| source.partitions.values().any(|own| own.next_offset > 0))
+        self.sources
+            .get(source)
+            .is_some_and(|source| source.partitions.values().any(|own| own.next_offset > 0))
     }
 }

@@ -10,7 +10,7 @@ use floodmark_state::stored_files;
 use super::{READ_SO_FAR, Scope};
 use crate::Job;
 use crate::engine::fit::Fit;
-use crate::engine::snapshot::{COMMITTED, RUN, SINK, SOURCE, STATE, nodes_with_state};
+use crate::engine::snapshot::{COMMITTED, RUN, SINK, SOURCE, STATE, TIME, nodes_with_state};
 use crate::engine::state_assignment;
 use crate::graph::CORRECTIONS;
 
@@ -30,18 +30,25 @@ pub fn publish(
         SOURCE | READ_SO_FAR => scope.new_sources.contains(name),
         _ => scope.states.contains(name) || name.starts_with(CORRECTIONS),
     };
-    let present: BTreeSet<_> = nodes_with_state(topology).map(|(_, node)| &topology.state_names[node][..]).collect();
+    let present: BTreeSet<_> =
+        nodes_with_state(topology).map(|(_, node)| &topology.state_names[node][..]).collect();
     base.sections.retain(|section| match section.name.split_once('/') {
         Some((SINK, _)) => true,
         Some((kind, name)) => present.contains(name) && !is_rebuilt(kind, name),
-        None => [RUN, COMMITTED, SAVEPOINT].contains(&section.name.as_str()),
+        None => [RUN, COMMITTED, SAVEPOINT, TIME].contains(&section.name.as_str()),
     });
     let mut rebuilt = staged.unwrap_or_default().sections;
     rebuilt.retain(|section| section.name.split_once('/').is_some_and(|(kind, name)| is_rebuilt(kind, name)));
 
     let files_of = |sections: &[Section]| -> Result<BTreeSet<_>> {
-        let states = sections.iter().filter(|section| matches!(section.name.split_once('/'), Some((STATE, _))));
-        Ok(states.map(|section| stored_files(&section.bytes)).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+        let states =
+            sections.iter().filter(|section| matches!(section.name.split_once('/'), Some((STATE, _))));
+        Ok(states
+            .map(|section| stored_files(&section.bytes))
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .collect())
     };
     let new_files = files_of(&rebuilt)?;
     new_files.iter().try_for_each(|file| store.take_from_staging(&file.name))?;

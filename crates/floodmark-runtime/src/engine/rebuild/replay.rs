@@ -76,13 +76,15 @@ impl Replay {
 
     /// The watermark that a node must not pass.
     pub(in crate::engine) fn last_watermark(&self, topology: &Topology, node: usize) -> Option<EpochMillis> {
-        let names = topology.upstream_sources[node].iter().map(|&source| topology.state_names[source].clone());
+        let names =
+            topology.upstream_sources[node].iter().map(|&source| topology.state_names[source].clone());
         let sources: BTreeSet<_> = names.filter(|name| self.until.sources.contains_key(name)).collect();
         self.until.watermarks.get(&sources).copied().filter(|watermark| *watermark > MIN_WATERMARK)
     }
 
     fn records_of(&self, source: &str) -> Option<u64> {
-        let before = self.from.as_ref().and_then(|from| from.sources.get(source)).map_or(Some(0), |from| from.records);
+        let before =
+            self.from.as_ref().and_then(|from| from.sources.get(source)).map_or(Some(0), |from| from.records);
         Some(self.until.sources.get(source)?.records?.saturating_sub(before?))
     }
 
@@ -127,12 +129,14 @@ impl Replay {
         let staged = staged.transpose()?.unwrap_or_default().partitions;
         let mut staged: BTreeMap<_, _> = staged.into_iter().map(|stored| (stored.index, stored)).collect();
         let is_fresh = staged.is_empty();
-        let present = if source.past() == Past::Gone { BTreeMap::new() } else { known.as_they_are(env, &self.base)? };
+        let present =
+            if source.past() == Past::Gone { BTreeMap::new() } else { known.as_they_are(env, &self.base)? };
         let first_cursors = ReadSoFar::of(Some(&self.base), name)?.unwrap_or_default().first_cursors;
         let from = self.from.as_ref().and_then(|from| from.sources.get(name));
         let mut changes = PartitionChanges::default();
         for (&index, until) in &cut.partitions {
-            let first_offset = from.and_then(|from| from.partitions.get(&index)).map_or(0, |from| from.next_offset);
+            let first_offset =
+                from.and_then(|from| from.partitions.get(&index)).map_or(0, |from| from.next_offset);
             let mut partition = staged.remove(&index).unwrap_or_else(|| PartitionSnapshot {
                 name: String::new(),
                 index,
@@ -158,7 +162,9 @@ impl Replay {
                 };
                 rewound.gap.map(|gap| self.note_gap(env, name, &gap)).transpose()?;
                 match rewound.cursor.zip(present.get(&index)) {
-                    Some((cursor, Partition { name, .. })) => (partition.name, partition.cursor) = (name.clone(), Blob(cursor)),
+                    Some((cursor, Partition { name, .. })) => {
+                        (partition.name, partition.cursor) = (name.clone(), Blob(cursor))
+                    }
                     None => (partition.next_offset, partition.cursor) = (until.next_offset, Blob::default()),
                 }
             }
@@ -178,7 +184,11 @@ impl Replay {
         for &(name, records) in read_again().filter(|_| is_complete) {
             if let Some(expected) = self.records_of(name).filter(|expected| records < *expected) {
                 let (records, expected) = (ShowCount(records), ShowCount(expected));
-                self.note_gap(env, name, &format!("it has {records} of the {expected} records that the job has read"))?;
+                self.note_gap(
+                    env,
+                    name,
+                    &format!("it has {records} of the {expected} records that the job has read"),
+                )?;
             }
         }
         let records = read_again().map(|(_, records)| records).sum();

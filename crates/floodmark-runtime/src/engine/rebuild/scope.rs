@@ -65,11 +65,15 @@ impl Search<'_> {
     fn is_affected(&self, node: usize) -> bool {
         let own = &self.topology.nodes[node];
         let stored = self.fit.assignment.kept.get(&node).and_then(|kept| kept.descriptor.as_ref());
-        let has_other_past = stored.zip(own.descriptor.as_ref()).is_some_and(|(stored, own)| stored.past != own.past);
-        let lacks_state = || self.fit.with_fate(&[Fate::New, Fate::NeedsRebuild]).any(|state| state.node == Some(node));
+        let has_other_past =
+            stored.zip(own.descriptor.as_ref()).is_some_and(|(stored, own)| stored.past != own.past);
+        let lacks_state =
+            || self.fit.with_fate(&[Fate::New, Fate::NeedsRebuild]).any(|state| state.node == Some(node));
         match own.kind {
             NodeKind::Operator(_) => has_other_past || lacks_state(),
-            _ => self.sink_facts(node).is_some_and(|(updates, is_old)| updates && (!is_old || has_other_past || lacks_state())),
+            _ => self
+                .sink_facts(node)
+                .is_some_and(|(updates, is_old)| updates && (!is_old || has_other_past || lacks_state())),
         }
     }
 
@@ -79,14 +83,21 @@ impl Search<'_> {
         if topology.is_note_taker(node) && !holds_notes(topology, self.checkpoint, node) {
             return Vec::new();
         }
-        let original = |node: &Node| if let NodeKind::Operator(spec) = &node.kind { spec.original } else { None };
-        let table = |node: &Node| node.descriptor.as_ref().map(|own| own.table.clone()).filter(|name| !name.is_empty());
+        let original =
+            |node: &Node| if let NodeKind::Operator(spec) = &node.kind { spec.original } else { None };
+        let table = |node: &Node| {
+            node.descriptor.as_ref().map(|own| own.table.clone()).filter(|name| !name.is_empty())
+        };
         let is_tied = |&other: &usize| {
             let theirs = &topology.nodes[other];
-            original(own) == Some(other) || original(theirs) == Some(node) || table(own).is_some_and(|own| table(theirs) == Some(own))
+            original(own) == Some(other)
+                || original(theirs) == Some(node)
+                || table(own).is_some_and(|own| table(theirs) == Some(own))
         };
         let all = topology.providers(node).into_iter().chain(topology.readers(node));
-        all.chain((0..topology.nodes.len()).filter(is_tied)).filter(|&other| self.can_be_rebuilt(other)).collect()
+        all.chain((0..topology.nodes.len()).filter(is_tied))
+            .filter(|&other| self.can_be_rebuilt(other))
+            .collect()
     }
 
     /// The nodes to rebuild.
@@ -99,7 +110,8 @@ impl Search<'_> {
                     open.extend(self.neighbours(node));
                 }
             }
-            if self.sources_of(&connected).any(|source| self.cut.has_read(&self.topology.state_names[source])) {
+            if self.sources_of(&connected).any(|source| self.cut.has_read(&self.topology.state_names[source]))
+            {
                 rebuilt.extend(connected);
             }
         }
@@ -134,7 +146,8 @@ impl Search<'_> {
     }
 
     fn check_checkpoint(&self) -> Result<()> {
-        let of_sources = |fate| self.fit.states.iter().find(move |state| state.fate == fate && state.kind == SOURCE);
+        let of_sources =
+            |fate| self.fit.states.iter().find(move |state| state.fate == fate && state.kind == SOURCE);
         if let Some((old, new)) = of_sources(Fate::Dropped).zip(of_sources(Fate::New)) {
             bail!(
                 IncompatibleState,
@@ -168,12 +181,15 @@ impl Scope {
         let search = Search { topology, checkpoint, fit: &fit, cut };
         search.check_checkpoint()?;
         let rebuilt = if is_described { search.run() } else { BTreeSet::new() };
-        let notices = fit.with_fate(&[Fate::Dropped]).map(|state| format!("dropping {}", state.name)).collect();
+        let notices =
+            fit.with_fate(&[Fate::Dropped]).map(|state| format!("dropping {}", state.name)).collect();
         let mut scope = Self { notices, ..Self::default() };
         for &index in &rebuilt {
             let (node, name) = (&topology.nodes[index], topology.state_names[index].clone());
             match &node.kind {
-                NodeKind::Operator(spec) if matches!(spec.waiting, Waiting::ArrivalOrder) && !node.is_auxiliary() => {
+                NodeKind::Operator(spec)
+                    if matches!(spec.waiting, Waiting::ArrivalOrder) && !node.is_auxiliary() =>
+                {
                     bail!(
                         IncompatibleState,
                         "the state of {name} goes by processing time, which cannot be replayed; to start it empty, \
@@ -184,9 +200,13 @@ impl Scope {
                     let ends = spec.source.past() == Past::Generated && spec.source.is_bounded();
                     scope.new_sources.extend((ends || spec.source.past() == Past::Stored).then_some(name));
                 }
-                NodeKind::Sink(_) => scope.tables.extend(node.descriptor.as_ref().map(|own| own.table.clone())),
+                NodeKind::Sink(_) => {
+                    scope.tables.extend(node.descriptor.as_ref().map(|own| own.table.clone()))
+                }
                 _ => {
-                    scope.notices.extend((!node.is_auxiliary()).then(|| format!("rebuilding the state of {name}")));
+                    scope
+                        .notices
+                        .extend((!node.is_auxiliary()).then(|| format!("rebuilding the state of {name}")));
                     scope.states.insert(name);
                 }
             }

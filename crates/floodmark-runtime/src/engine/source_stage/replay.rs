@@ -16,7 +16,8 @@ impl SourceStage<'_> {
 
     /// Leaves out the records that are not to be replayed, and tells whether any are past the cut.
     pub(super) fn trim_to_cut(&self, index: usize, decoded: &mut Decoded) -> bool {
-        self.cut_of(index).is_some_and(|cut| decoded.keep(self.partitions[index].next_offset..cut.next_offset))
+        self.cut_of(index)
+            .is_some_and(|cut| decoded.keep(self.partitions[index].next_offset..cut.next_offset))
     }
 
     pub(super) fn has_reached_cut(&self, index: usize) -> bool {

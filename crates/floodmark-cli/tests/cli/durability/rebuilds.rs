@@ -1,0 +1,125 @@
+//! `run --rebuild`, with real files and crashes. `floodmark-sql` tests it over generated pairs of queries.
+
+use std::collections::BTreeMap;
+
+use super::{committed, project_with_events};
+use crate::support::{Finished, Project, Running, assert_contains, floodmark, json_lines};
+
+const SMALL_STEPS: &str = "--set floodmark.batch-size=2kb --set floodmark.read-ahead=8kb \
+                           --set execution.checkpointing.interval=5ms --set floodmark.state.max-memory=64kb";
+
+/// Copies the ids to `out`, and keeps aggregates by `key` in `totals`.
+fn job(key: &str, aggregate: &str) -> String {
+    format!(
+        "CREATE TABLE copies (id BIGINT) WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv');
+         CREATE TABLE totals (k BIGINT, n BIGINT) WITH ('connector' = 'filesystem', 'path' = 'totals', 'format' = 'debezium-json');
+         EXECUTE STATEMENT SET BEGIN
+             INSERT INTO copies SELECT id FROM events;
+             INSERT INTO totals SELECT {key}, {aggregate} FROM events GROUP BY {key};
+         END;"
+    )
+}
+
+/// What is left when the changes in `totals` are applied, each row with how often it is there.
+fn totals(project: &Project) -> BTreeMap<String, i64> {
+    let mut table = BTreeMap::<String, i64>::new();
+    for file in super::files_in(&project.path().join("totals")).iter().filter(|file| !super::is_hidden(file))
+    {
+        for change in json_lines(&std::fs::read_to_string(file).unwrap()) {
+            for (image, count) in
+                [("before", -1), ("after", 1)].into_iter().filter(|(image, _)| !change[image].is_null())
+            {
+                *table.entry(change[image].to_string()).or_default() += count;
+            }
+        }
+    }
+    table.retain(|_, count| *count != 0);
+    table
+}
+
+fn run(project: &Project, script: &str, flags: &str) -> Finished {
+    project.run(&format!("run {script} --checkpoints state {SMALL_STEPS} {flags}"))
+}
+
+/// A job that has read a part of its input, with an edit of it in `next.sql`, and that edit run from the start.
+fn edited() -> (Project, Project) {
+    let next = job("MOD(id, 700)", "SUM(id)");
+    let project = project_with_events(6000, &job("MOD(id, 900)", "COUNT(*)"));
+    run(&project, "job.sql", "--set floodmark.stop-after-records=4000").exits(0);
+    let reference = project_with_events(6000, &next);
+    reference.run("run job.sql").exits(0);
+    (project.with("next.sql", reference.read("job.sql")), reference)
+}
+
+#[track_caller]
+fn assert_same_output(project: &Project, reference: &Project) {
+    assert_eq!(totals(project), totals(reference));
+    assert_eq!(committed(project), committed(reference));
+}
+
+#[test]
+fn an_edit_is_refused_and_then_rebuilt_without_repeating_other_output() {
+    let (project, reference) = edited();
+    assert_contains(
+        &run(&project, "next.sql", "").exits(2).stderr,
+        &["needs a rebuild of", "SUM(id", "--rebuild"],
+    );
+    let rebuilt = run(&project, "next.sql", "--rebuild --workers 3").exits(0);
+    assert_contains(&rebuilt.stderr, &["computing the new state", "(100%)", "the rebuild is complete"]);
+    assert_same_output(&project, &reference);
+    assert_contains(&run(&project, "next.sql", "--rebuild").exits(0).stderr, &["nothing to rebuild"]);
+    assert_same_output(&project, &reference);
+}
+
+fn crash_in_rebuild(project: &Project, step: &str) {
+    let mut command =
+        floodmark(project.path(), &format!("run next.sql --checkpoints state --rebuild {SMALL_STEPS}"));
+    let finished = Running::start(command.env("FLOODMARK_CRASH_AT", step)).finish();
+    assert_eq!(finished.signal, Some(libc::SIGABRT), "the job ended before {step}:\n{}", finished.stderr);
+}
+
+#[test]
+fn a_rebuild_goes_on_after_crashes() {
+    let (project, reference) = edited();
+    for step in
+        ["before-publish:1", "after-publish:1", "before-rebuilt:1", "after-rebuilt:1", "after-publish:1"]
+    {
+        crash_in_rebuild(&project, step);
+    }
+    run(&project, "next.sql", "--rebuild").exits(0);
+    assert_same_output(&project, &reference);
+}
+
+#[test]
+fn the_old_script_resumes_until_the_rebuild_is_complete() {
+    let (project, _) = edited();
+    crash_in_rebuild(&project, "before-rebuilt:1");
+    run(&project, "job.sql", "").exits(0);
+    let reference = project_with_events(6000, &job("MOD(id, 900)", "COUNT(*)"));
+    reference.run("run job.sql").exits(0);
+    assert_same_output(&project, &reference);
+}
+
+#[test]
+fn a_source_without_its_past_is_named_before_anything_changes() {
+    let script = |aggregate: &str| {
+        format!(
+            "CREATE TABLE s (n INT) WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'csv');
+             SELECT {aggregate} AS result FROM s;"
+        )
+    };
+    let project = Project::new(&script("COUNT(*)")).with("next.sql", script("SUM(n)"));
+    let project = project.with("in/a", "100\n").with("in/b", "20\n3\n");
+    run(&project, "job.sql", "").exits(0);
+    std::fs::remove_file(project.path().join("in/a")).unwrap();
+
+    let before = super::files_in(&project.path().join("state"));
+    let refused = run(&project, "next.sql", "--rebuild").exits(2);
+    assert_contains(
+        &refused.stderr,
+        &["cannot give its past", "--rebuild=partial", "ignore-unclaimed-state"],
+    );
+    assert_eq!(super::files_in(&project.path().join("state")), before);
+    let partial = run(&project, "next.sql", "--rebuild=partial --output jsonl").exits(0);
+    assert_eq!(json_lines(&partial.stdout).last().unwrap()["row"]["result"], 23);
+}
