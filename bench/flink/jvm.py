@@ -11,6 +11,14 @@ from pathlib import Path
 
 VERSION = "2.3.0"
 KAFKA_CONNECTOR_VERSION = "5.0.0-2.2"
+# The CDC connectors have classes of Debezium's that must win over its own, so they come first.
+DATABASE_CONNECTORS = [
+    "org.apache.flink:flink-connector-postgres-cdc:3.6.0-2.2",
+    "org.apache.flink:flink-connector-mysql-cdc:3.6.0-2.2",
+    "org.apache.flink:flink-connector-jdbc-postgres:4.1.0-2.2",
+    "org.apache.flink:flink-connector-jdbc-mysql:4.1.0-2.2",
+    "com.mysql:mysql-connector-j:8.4.0",
+]
 CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve()
 CACHE = CACHE_HOME / "floodmark" / f"flink-{VERSION}"
 # For timed runs: a heap that is large and touched beforehand, and the collector with the best throughput.
@@ -56,6 +64,25 @@ def kafka_connector() -> Path:
         return scratch / "jars"
 
     return next(cached(f"kafka-{KAFKA_CONNECTOR_VERSION}", fetch).iterdir())
+
+
+def database_connectors() -> str:
+    """A class path with Flink's JDBC and CDC connectors, and all that they need."""
+
+    def fetch(scratch: Path) -> Path:
+        element = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
+        dependencies = "".join(element.format(*artifact.split(":")) for artifact in DATABASE_CONNECTORS)
+        (scratch / "pom.xml").write_text(
+            "<project><modelVersion>4.0.0</modelVersion><groupId>bench</groupId><artifactId>bench</artifactId>"
+            f"<version>1</version><dependencies>{dependencies}</dependencies></project>"
+        )
+        excluded = "-DexcludeArtifactIds=flink-connector-base,reload4j,slf4j-reload4j,slf4j-api"
+        copy = ["dependency:copy-dependencies", excluded, "-DoutputDirectory=jars"]
+        subprocess.run(["mvn", "--batch-mode", "--quiet", *copy], cwd=scratch, check=True, stdout=sys.stderr)
+        return scratch / "jars"
+
+    jars = cached("databases", fetch).iterdir()
+    return os.pathsep.join(map(str, sorted(jars, key=lambda jar: ("-cdc-3" not in jar.name, "flink" not in jar.name))))
 
 
 def classpath(runner: str) -> str:

@@ -75,12 +75,14 @@ pub(crate) enum Command {
     /// Measure the disorder in a script's tables, and find the watermark delay they need
     #[command(after_help = ADVISE_EXAMPLES)]
     Advise(AdviseArgs),
-    /// Look at a CSV, JSON or Parquet file and print a script that runs on it
+    /// Print a script that runs on a CSV, JSON or Parquet file, or declares a database's table
     #[command(after_help = INIT_EXAMPLES)]
     Init {
-        /// A file, a folder or a glob
+        /// A file, a folder, a glob, or a jdbc: address
         #[arg(value_name = "FILE", value_hint = ValueHint::AnyPath)]
         path: String,
+        /// The table at that address
+        table: Option<String>,
         /// A table option that settles what cannot be recognised; may be repeated
         #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
         with: Vec<(String, String)>,

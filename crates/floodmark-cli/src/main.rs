@@ -67,11 +67,23 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Advise(args) => advise::advise(&args),
         Command::State(args) => Ok(state::state(&args)?),
         Command::Savepoint { location, target } => Ok(savepoint::savepoint(&location, &target)?),
-        Command::Init { path, with } => Ok(console::print(floodmark_sql::init(&path, &with)?)?),
+        Command::Init { path, table, with } => Ok(console::print(init(&path, table.as_deref(), &with)?)?),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "floodmark", &mut script);
             Ok(console::print(script)?)
         }
+    }
+}
+
+fn init(path: &str, table: Option<&str>, options: &[(String, String)]) -> floodmark_base::Result<String> {
+    match (path.starts_with("jdbc:"), table) {
+        (false, None) => floodmark_sql::init(path, options),
+        #[cfg(feature = "databases")]
+        (true, Some(table)) => floodmark_connectors::database::table_statement(path, table, options),
+        _ => floodmark_base::bail!(
+            Invalid,
+            "give either a file, or a jdbc: address and a table; the second needs a build with the feature `databases`"
+        ),
     }
 }

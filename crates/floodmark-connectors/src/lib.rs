@@ -10,6 +10,8 @@
 
 #[cfg(feature = "sql")]
 mod blackhole;
+#[cfg(feature = "databases")]
+pub mod database;
 #[cfg(feature = "sql")]
 mod datagen;
 pub mod filesystem;
@@ -43,6 +45,12 @@ pub static CONNECTORS: &[&dyn table::ConnectorFactory] = &[
     &kafka::table::Kafka::Plain,
     #[cfg(feature = "kafka")]
     &kafka::table::Kafka::Upsert,
+    #[cfg(feature = "databases")]
+    &database::Jdbc,
+    #[cfg(feature = "databases")]
+    &database::Cdc::POSTGRES,
+    #[cfg(feature = "databases")]
+    &database::Cdc::MYSQL,
     &socket::table::Socket,
     &stdin::table::Stdin,
     &datagen::Datagen,

@@ -180,6 +180,20 @@ impl Expr {
         if let ExprKind::Literal(value) = &self.kind { Some(value) } else { None }
     }
 
+    /// What it casts to a wider integer or text, or else itself.
+    pub fn without_widening(&self) -> &Self {
+        let widens = |from: &DataType, to: &DataType| match (&from.kind, &to.kind) {
+            (crate::TypeKind::VarChar(from) | crate::TypeKind::Char(from), crate::TypeKind::VarChar(to)) => {
+                from <= to
+            }
+            _ => to.is_integer() && from.always_fits(to),
+        };
+        match self.as_call() {
+            Some(("CAST", [from])) if widens(&from.data_type, &self.data_type) => from,
+            _ => self,
+        }
+    }
+
     /// The function's name and its arguments, if this is a call.
     pub fn as_call(&self) -> Option<(&str, &[Self])> {
         if let ExprKind::Call(function, arguments) = &self.kind {

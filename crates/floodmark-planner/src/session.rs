@@ -115,6 +115,7 @@ impl Session {
             report(Err(Problems(refusals)));
             let outcome = parsed.statement.and_then(|statement| {
                 self.declarations.extend(declaration(&statement, parsed.span, &parser, &self.catalog));
+                parsed.tables.iter().try_for_each(|path| self.declare_if_external(path))?;
                 self.execute(&statement, source)
             });
             let outcome = outcome.and_then(|outcome| self.schedule(outcome, &mut notes, &mut scheduler));
@@ -183,7 +184,10 @@ impl Session {
                 self.catalog.create_database(name, *if_not_exists)?
             }
             Statement::UseDatabase(name) => self.catalog.use_database(name)?,
-            Statement::UseCatalog(name) => self.catalog.check_catalog(name)?,
+            Statement::UseCatalog(name) => self.catalog.use_catalog(name)?,
+            Statement::CreateCatalog { name, if_not_exists, options } => {
+                self.create_catalog(name, *if_not_exists, options)?
+            }
             Statement::AlterOptions { table, set, reset } => self.alter_options(table, set, reset)?,
             Statement::Drop { name, view, temporary, if_exists } => {
                 self.catalog.remove(name, *view, *temporary, *if_exists)?;
@@ -193,19 +197,42 @@ impl Session {
             Statement::Describe(path) => {
                 return Ok(Outcome::Text(listings::describe(&self.catalog.get(path, std::iter::empty())?)));
             }
-            Statement::Show(listing) => return Ok(Outcome::Text(self.show(*listing))),
+            Statement::Show(listing) => return Ok(Outcome::Text(self.show(*listing)?)),
         }
         Ok(Outcome::Nothing)
     }
 
-    fn show(&self, listing: Listing) -> String {
-        match listing {
+    fn show(&self, listing: Listing) -> Result<String> {
+        Ok(match listing {
+            Listing::Tables if let Some(names) = self.catalog.external_names() => listings::lines(names?),
             Listing::Tables | Listing::Views => {
                 listings::lines(self.catalog.names(listing == Listing::Views))
             }
             Listing::Databases => listings::lines(self.catalog.databases()),
+            Listing::Catalogs => listings::lines(self.catalog.catalogs()),
             Listing::Settings => listings::settings(&self.settings),
+        })
+    }
+
+    fn create_catalog(&mut self, name: &Name, if_not_exists: bool, options: &Options) -> Result<()> {
+        if self.catalog.catalogs().contains(&name.text) {
+            return if if_not_exists {
+                Ok(())
+            } else {
+                Err(invalid(name.span, format!("the catalog `{}` exists already", name.text)))
+            };
         }
+        let options = options.iter().map(|(key, value)| (key.text.clone(), value.clone())).collect();
+        self.catalog.add_catalog(name, self.environment.connectors.catalog(&options).at(name.span)?)
+    }
+
+    fn declare_if_external(&mut self, path: &Path) -> Result<()> {
+        let Some(mut table) = self.catalog.undeclared_table(path)? else { return Ok(()) };
+        (table.declaration_index, table.capabilities) =
+            (self.tables.len(), self.environment.connectors.capabilities(&table));
+        let table = Arc::new(table);
+        self.tables.push(table.clone());
+        self.catalog.replace(path, table)
     }
 
     /// Reads the settings that planning depends on. Later layers check the others.

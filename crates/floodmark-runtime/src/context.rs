@@ -20,6 +20,8 @@ pub struct Context {
     pub mode: RuntimeMode,
     /// Whether the job stores checkpoints.
     pub is_checkpointing: bool,
+    /// How many of them it keeps.
+    pub retained_checkpoints: usize,
     /// Whether this run goes on from a checkpoint.
     pub is_restored: bool,
     /// Whether that is a savepoint, so that the run which wrote it may still be at work.
@@ -44,6 +46,7 @@ impl Context {
             order: Order::default(),
             mode: RuntimeMode::default(),
             is_checkpointing: false,
+            retained_checkpoints: 0,
             is_restored: false,
             is_from_savepoint: false,
             is_replaying: false,

@@ -95,6 +95,7 @@ impl Job {
             order: settings.order,
             mode: settings.mode,
             is_checkpointing: settings.checkpoint_store.is_some(),
+            retained_checkpoints: settings.checkpoint_store.as_ref().map_or(0, |store| store.retained()),
             is_restored: false,
             is_from_savepoint: false,
             is_replaying: settings.replay().is_some(),

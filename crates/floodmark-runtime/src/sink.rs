@@ -5,6 +5,7 @@
 //! one that stores no checkpoints, unless it fails or is cancelled.
 
 use std::path::Path;
+use std::time::Duration;
 
 use floodmark_base::{AnyBatch, Result};
 
@@ -44,6 +45,11 @@ pub trait Sink: Send + Sync + 'static {
     /// Whether its output shows only once it is committed.
     fn holds_output(&self) -> bool {
         false
+    }
+
+    /// The shortest pause before a checkpoint that it [asks for](crate::Control::checkpoint_soon), if the default is too long.
+    fn least_rest(&self) -> Option<Duration> {
+        None
     }
 
     /// Makes a checkpoint's output visible. It runs in the background, on the machine that recovered.

@@ -91,6 +91,11 @@ pub trait Source: Send + Sync + 'static {
         waker: Waker,
     ) -> Result<Box<dyn PartitionReader>>;
 
+    /// Whether its partitions must be read on the machine on which [`on_checkpoint`](Self::on_checkpoint) is called.
+    fn stays_with_coordinator(&self) -> bool {
+        false
+    }
+
     /// Whether chunks carry [`Decoded::marks`].
     fn emits_watermarks(&self) -> bool {
         false
@@ -193,6 +198,8 @@ pub struct Decoded {
     pub malformed: Vec<Malformed>,
     /// How many records had no row in them, such as Kafka's tombstones.
     pub empty_records: u64,
+    /// By the source's own clock, no later record is from before this. See [`WatermarkSettings::progress_delay`](crate::WatermarkSettings::progress_delay).
+    pub progress: Option<EpochMillis>,
     pub(crate) in_order: Option<InOrder>,
 }
 
@@ -208,6 +215,7 @@ impl Decoded {
             marks: Vec::new(),
             malformed: Vec::new(),
             empty_records: 0,
+            progress: None,
             in_order: None,
         }
     }

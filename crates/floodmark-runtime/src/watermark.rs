@@ -51,6 +51,8 @@ pub struct WatermarkSettings {
     pub periodic: Option<Duration>,
     /// Once all partitions have been caught up for this long, their watermarks move with the clock.
     pub follow_clock_after: Option<Duration>,
+    /// Set if event time goes by the source's own clock: the watermark is then at most this far behind its [progress](crate::source::Decoded::progress).
+    pub progress_delay: Option<Duration>,
 }
 
 /// What the timestamps of a partition have been like.

@@ -71,6 +71,11 @@ pub trait CheckpointStore: Send + Sync {
     /// Gives it the job, before any other call, to tell of trouble and to know when to stop waiting.
     fn attach(&self, _client: Arc<dyn StoreClient>) {}
 
+    /// How many checkpoints it keeps.
+    fn retained(&self) -> usize {
+        1
+    }
+
     /// Reads the checkpoint to go on from, and disturbs no run.
     fn latest(&self) -> Result<Option<Checkpoint>>;
 

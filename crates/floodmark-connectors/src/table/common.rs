@@ -1,13 +1,13 @@
 //! The options that a table can have whatever its connector. The scan acts on them.
 
 use floodmark_base::options::OptionKind::{Choice, Duration, Integer, Text};
-use floodmark_base::options::{Direction, OptionGroup, OptionSpec};
+use floodmark_base::options::{Direction, OptionGroup, OptionSpec, Options};
 
 /// Says whether a changelog's deletions and updates hold the whole old row.
 pub const BEFORE_IMAGE: &str = "scan.before-image";
 
 /// Those that every table has.
-pub const COMMON_OPTIONS: &[OptionGroup] = &[EVENT_TIME, CHANGELOG, PARALLELISM];
+pub const COMMON_OPTIONS: &[OptionGroup] = &[EVENT_TIME, CHANGELOG, LOOKUP, PARALLELISM];
 
 const EVENT_TIME: OptionGroup = OptionGroup {
     name: "event time",
@@ -52,6 +52,26 @@ const CHANGELOG: OptionGroup = OptionGroup {
     )
     .default("any")],
 };
+
+pub const LOOKUP_CACHE: &str = "lookup.cache";
+/// How often a lookup join reads the whole table again.
+pub const RELOAD_INTERVAL: &str = "lookup.full-cache.periodic-reload.interval";
+
+const LOOKUP: OptionGroup = OptionGroup {
+    name: "lookups",
+    direction: Direction::Source,
+    specs: &[
+        OptionSpec::new(LOOKUP_CACHE, Choice(&["none", "partial", "full"]), "For a `jdbc` table: `NONE` asks the database each time, `PARTIAL` keeps the keys that were used, and `FULL` reads the whole table, as is done with all others").default("NONE"),
+        OptionSpec::new(RELOAD_INTERVAL, Duration, "Reads the whole table again this long after the last time. By default it is read once in each run."),
+        OptionSpec::without_effect("lookup.full-cache.reload-strategy", Choice(&["periodic"])),
+        OptionSpec::without_effect("lookup.full-cache.periodic-reload.schedule-mode", Text),
+    ],
+};
+
+/// Whether a lookup join is to read all of a table that it could also ask for keys.
+pub fn reads_whole_table(options: &Options) -> bool {
+    options.get(LOOKUP_CACHE).is_some_and(|mode| mode.trim().eq_ignore_ascii_case("full"))
+}
 
 /// The job's workers share all sources and sinks.
 const PARALLELISM: OptionGroup = OptionGroup {

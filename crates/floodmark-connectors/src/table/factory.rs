@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use floodmark_base::options::{Direction, OptionGroup, Options};
 use floodmark_base::{Result, bail};
-use floodmark_expr::{Field, SessionContext};
+use floodmark_expr::{Expr, Field, Rows, SessionContext};
 use floodmark_planner::plan::{Capabilities, ColumnSource, Table};
-use floodmark_runtime::{Sink, Source};
+use floodmark_runtime::{Context, Sink, Source};
 
 /// Declares a connector, and makes its sources and sinks. None of its methods reads any data.
 ///
@@ -31,12 +31,23 @@ pub trait ConnectorFactory: Sync {
         of_format
     }
 
-    /// A source whose batches are [`Rows`](floodmark_expr::Rows) of the columns that `scan` lists.
+    /// A source whose batches are [`Rows`] of the columns that `scan` lists.
     fn source(&self, _context: TableContext<'_>, _scan: &ScanRequest<'_>) -> Result<Arc<dyn Source>> {
         bail!(Internal, "the connector '{}' has no source", self.name())
     }
 
-    /// A sink whose batches are [`Rows`](floodmark_expr::Rows) of the table's written columns.
+    /// What finds the rows with these `columns` by `keys`, unless a lookup join is to read the whole table. Each key has the name of
+    /// one of those columns, and the type of the values that are looked up.
+    fn lookup(
+        &self,
+        _context: TableContext<'_>,
+        _columns: &[usize],
+        _keys: &[Field],
+    ) -> Result<Option<Arc<dyn Lookup>>> {
+        Ok(None)
+    }
+
+    /// A sink whose batches are [`Rows`] of the table's written columns.
     fn sink(&self, _context: TableContext<'_>) -> Result<Arc<dyn Sink>> {
         bail!(Internal, "the connector '{}' has no sink", self.name())
     }
@@ -44,6 +55,15 @@ pub trait ConnectorFactory: Sync {
     /// Changes a table's options so that `floodmark advise` can read it and leave no trace. With `to_present_end`, it
     /// is to end with the data that is there now.
     fn prepare_for_survey(&self, _options: &mut BTreeMap<String, String>, _to_present_end: bool) {}
+}
+
+/// Takes distinct keys without NULLs, and gives at least their rows, each once.
+pub type LookupQuery = Box<dyn FnMut(&Rows) -> Result<Rows>>;
+
+/// A table that is asked for the rows of some keys.
+pub trait Lookup: Send + Sync {
+    /// For one worker.
+    fn open(&self, context: &Context) -> Result<LookupQuery>;
 }
 
 /// A table that a job uses.
@@ -59,6 +79,16 @@ pub struct TableContext<'a> {
 }
 
 impl TableContext<'_> {
+    /// The columns of the primary key, if there is one.
+    pub fn key_names(&self) -> Vec<String> {
+        self.table
+            .primary_key
+            .iter()
+            .flatten()
+            .map(|&index| self.table.columns[index].column.name.clone())
+            .collect()
+    }
+
     /// The columns that are neither computed nor metadata, with their indexes among all the table's.
     pub fn physical_fields(&self) -> impl Iterator<Item = (usize, Field)> {
         let columns = self.table.columns.iter().enumerate();
@@ -78,4 +108,6 @@ pub struct ScanRequest<'a> {
     pub tolerated: Vec<&'a str>,
     /// Whether the scan remembers each key's row, so that a change need not hold the old one.
     pub knows_old_rows: bool,
+    /// Over the `columns`: no other rows are needed. The source may give them all the same.
+    pub filter: Option<Expr>,
 }

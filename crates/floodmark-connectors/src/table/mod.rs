@@ -15,23 +15,31 @@ pub(crate) mod decoding;
 mod factory;
 mod variables;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use floodmark_base::options::{Direction, Options, closest};
 use floodmark_base::{Error, Result, bail, error};
-use floodmark_expr::SessionContext;
+use floodmark_expr::{Field, SessionContext};
 use floodmark_formats::{FORMATS, format_named};
+use floodmark_planner::catalog::ExternalCatalog;
 use floodmark_planner::plan::{Capabilities, ChangelogMode, Connectors, Table};
 use floodmark_runtime::{Sink, Source};
 
 use self::check::checked_options;
-pub use self::common::{BEFORE_IMAGE, COMMON_OPTIONS};
-pub use self::factory::{ConnectorFactory, ScanRequest, TableContext};
+pub use self::common::{BEFORE_IMAGE, COMMON_OPTIONS, LOOKUP_CACHE, RELOAD_INTERVAL, reads_whole_table};
+pub use self::factory::{ConnectorFactory, Lookup, LookupQuery, ScanRequest, TableContext};
 pub use self::variables::options_of;
 use crate::CONNECTORS;
 
 /// The connectors that a cargo feature adds, with that feature.
-const OPTIONAL: [(&str, &str); 2] = [("kafka", "kafka"), ("upsert-kafka", "kafka")];
+const OPTIONAL: [(&str, &str); 5] = [
+    ("kafka", "kafka"),
+    ("upsert-kafka", "kafka"),
+    ("jdbc", "databases"),
+    ("postgres-cdc", "databases"),
+    ("mysql-cdc", "databases"),
+];
 
 /// The connectors and formats of this build, as the planner sees them.
 pub struct Registry;
@@ -63,6 +71,20 @@ impl Connectors for Registry {
         factory.capabilities(&options, Capabilities { takes_any_change, ..of_format })
     }
 
+    fn catalog(&self, options: &BTreeMap<String, String>) -> Result<Arc<dyn ExternalCatalog>> {
+        let expanded =
+            options.iter().map(|(key, value)| Ok((key.clone(), variables::expand_variables(key, value)?)));
+        let expanded: Options = expanded.collect::<Result<_>>()?;
+        match expanded.required("type")? {
+            #[cfg(feature = "databases")]
+            "jdbc" => crate::database::open_catalog(options, &expanded),
+            other => bail!(
+                Unsupported,
+                "a catalog of the type '{other}' is not supported; there is only 'jdbc', in builds with the feature `databases`"
+            ),
+        }
+    }
+
     fn secret_keys(&self) -> Vec<String> {
         let secrets = |groups: &'static [floodmark_base::options::OptionGroup]| {
             groups.iter().flat_map(|group| group.specs).filter(|spec| spec.is_secret).map(|spec| spec.key)
@@ -74,7 +96,7 @@ impl Connectors for Registry {
                 |key| ["", "key.", "value."].map(|prefix| format!("{prefix}{}.{key}", format.name()));
             secrets(format.options()).flat_map(with_prefixes)
         });
-        of_connectors.chain(of_formats).collect()
+        of_connectors.chain(of_formats).chain(["base-url".to_owned()]).collect()
     }
 }
 
@@ -85,6 +107,20 @@ pub fn source(
     session: &SessionContext,
 ) -> Result<Arc<dyn Source>, Vec<Error>> {
     make(table, Direction::Source, session, |factory, context| factory.source(context, scan))
+}
+
+/// See [`ConnectorFactory::lookup`].
+pub fn lookup(
+    table: &Table,
+    columns: &[usize],
+    keys: &[Field],
+    session: &SessionContext,
+) -> Result<Option<Arc<dyn Lookup>>, Vec<Error>> {
+    let factory = factory_of(table, Direction::Source).map_err(|error| vec![error])?;
+    let options = checked_options(table, factory, Direction::Source)?;
+    factory
+        .lookup(TableContext { table, options: &options, session, is_replay_unsafe: false }, columns, keys)
+        .map_err(|error| vec![error])
 }
 
 /// A sink of [`Rows`](floodmark_expr::Rows) with the table's written columns, or all that is wrong with the table.

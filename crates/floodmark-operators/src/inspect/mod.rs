@@ -50,6 +50,7 @@ pub(crate) enum Kind {
     TimeSort,
     Upsert,
     LastRows,
+    LookupResults,
 }
 
 /// It is a stored format.
@@ -234,6 +235,7 @@ impl EntryReader {
             Kind::TimeSort => time_sort::list_rows,
             Kind::Upsert => upsert::list_rows,
             Kind::LastRows => changelog::complete::list_rows,
+            Kind::LookupResults => joins::lookup_results::list_rows,
             Kind::Groups(_) | Kind::Windows(_) => return Ok(Vec::new()),
         };
         let shows_key = self.columns.first().is_some_and(|(name, _)| name.starts_with("$key."));

@@ -1,20 +1,21 @@
 //! The table of a lookup join. It is in memory if it takes a fair share of the budget at most, and else on disk.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow::array::new_empty_array;
-use floodmark_base::{AnyBatch, Batch, Result, bail, error};
+use floodmark_base::{AnyBatch, Batch, Error, Result, error};
 use floodmark_expr::Rows;
 use floodmark_planner::plan::{Column, Join};
 use floodmark_runtime::sink::Run;
-use floodmark_runtime::{Context, Graph, Job, Outcome, Settings, Sink, SinkWriter, Stream};
+use floodmark_runtime::{Context, Graph, Job, Outcome, Settings, Sink, SinkWriter};
 use floodmark_state::budget::{Account, Usage};
 use floodmark_state::keyed::KeyTable;
 use floodmark_state::{ReadOnlyTable, StateResources, TableWriter, codec};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::lookup::TableGraph;
 use super::strict_keys;
 use crate::common::encoding::{EncodedRows, RowDecoder, encode, encode_key};
 use crate::common::pieces::{BATCH_ROWS, PIECE_BYTES, RowSizes};
@@ -36,7 +37,7 @@ pub(super) struct IndexedRows {
 
 impl IndexedRows {
     /// None of the rows has a key that equals nothing.
-    fn new(rows: Rows, keys: &[usize]) -> Self {
+    pub(super) fn new(rows: Rows, keys: &[usize]) -> Self {
         let mut by_key = KeyTable::<SmallVec<_>>::default();
         for first in (0..rows.len()).step_by(BATCH_ROWS) {
             let keys = encode_key(&rows.slice(first, BATCH_ROWS.min(rows.len() - first)), keys);
@@ -73,15 +74,16 @@ enum Place {
 
 /// Its clones share its rows.
 #[derive(Clone)]
-pub(super) struct LookupTable {
+struct LookupTable {
     place: Place,
     memory_bytes: usize,
     _account: Arc<Account>,
 }
 
 impl LookupTable {
-    /// Runs the graph that has the `rows` of the join's right side, as a job of its own.
-    pub(super) fn read(mut graph: Graph, rows: Stream, join: &Join, context: &Context) -> Result<Self> {
+    /// Runs the graph that has the `rows` of the join's right side, as a job of its own. `None` if the outer job ends first.
+    fn read(graph: &TableGraph, join: &Join, context: &Context) -> Result<Option<Self>> {
+        let (mut graph, rows) = graph()?;
         let loading = Loading {
             keys: join.right_keys.clone(),
             strict_keys: strict_keys(join, &join.right_keys),
@@ -92,13 +94,18 @@ impl LookupTable {
         };
         let sink = Collector(Arc::new(Mutex::new(Some(loading))));
         graph.sink("lookup", rows, Arc::new(sink.clone()));
-        run_to_end(graph, context)?;
+        if run_to_end(graph, context)? == Outcome::Cancelled {
+            return Ok(None);
+        }
         let loading = sink.0.lock().take();
-        loading.ok_or_else(|| error!(Internal, "a lookup table is gone"))?.finish(&join.right.columns)
+        loading
+            .ok_or_else(|| error!(Internal, "a lookup table is gone"))?
+            .finish(&join.right.columns)
+            .map(Some)
     }
 
     /// At least the rows that have these keys.
-    pub(super) fn rows_for(&mut self, wanted: &EncodedRows) -> Result<Arc<IndexedRows>> {
+    fn rows_for(&mut self, wanted: &EncodedRows) -> Result<Arc<IndexedRows>> {
         let (table, decoder, keys) = match &mut self.place {
             Place::Memory(rows) => return Ok(Arc::clone(rows)),
             Place::Disk { table, decoder, keys } => (table, decoder, keys),
@@ -113,13 +120,87 @@ impl LookupTable {
     }
 
     /// In memory, and on disk.
-    pub(super) fn size_bytes(&self) -> (u64, u64) {
+    fn size_bytes(&self) -> (u64, u64) {
         let disk_bytes = if let Place::Disk { table, .. } = &self.place { table.disk_bytes() } else { 0 };
         (self.memory_bytes as u64, disk_bytes)
     }
 }
 
-fn run_to_end(graph: Graph, context: &Context) -> Result<()> {
+/// The table that all workers of a machine use.
+pub(super) struct SharedTable {
+    graph: TableGraph,
+    join: Arc<Join>,
+    reload_interval: Option<Duration>,
+    /// With when it was read.
+    latest: Mutex<Option<(Result<LookupTable>, Instant)>>,
+}
+
+/// One worker's.
+pub(super) struct TableCopy {
+    shared: Arc<SharedTable>,
+    context: Context,
+    table: LookupTable,
+    read_at: Instant,
+    /// One worker does for all.
+    reports_size: bool,
+}
+
+impl SharedTable {
+    pub(super) fn new(graph: TableGraph, join: Arc<Join>, reload_interval: Option<Duration>) -> Self {
+        Self { graph, join, reload_interval, latest: Mutex::default() }
+    }
+
+    pub(super) fn copy(self: &Arc<Self>, context: &Context) -> Result<TableCopy> {
+        let mut latest = self.latest.lock();
+        let reports_size = latest.is_none();
+        let give_up = || {
+            if !context.control.is_aborted() {
+                context.control.give_up_start();
+            }
+            error!(Internal, "the job has ended before its lookup table was read")
+        };
+        let read = || LookupTable::read(&self.graph, &self.join, context)?.ok_or_else(give_up);
+        let (table, read_at) = latest.get_or_insert_with(|| (read(), Instant::now()));
+        let table = table.as_ref().map_err(|error| Error::new(error.kind(), error.to_string()))?.clone();
+        Ok(TableCopy {
+            shared: Arc::clone(self),
+            context: context.clone(),
+            table,
+            read_at: *read_at,
+            reports_size,
+        })
+    }
+}
+
+impl TableCopy {
+    /// At least the rows that have these keys, from a table that is no older than it may be.
+    pub(super) fn rows_for(&mut self, wanted: &EncodedRows) -> Result<Arc<IndexedRows>> {
+        let SharedTable { graph, join, reload_interval, latest } = &*self.shared;
+        if reload_interval.is_some_and(|interval| self.read_at.elapsed() >= interval)
+            && let Some((Ok(table), read_at)) = &mut *latest.lock()
+        {
+            if *read_at == self.read_at {
+                match LookupTable::read(graph, join, &self.context) {
+                    Ok(new) => new.into_iter().for_each(|new| *table = new),
+                    // A file may be caught while it is replaced.
+                    Err(error) => self.context.monitor.notice(&format!(
+                        "a lookup table could not be read again, so its last rows stay: {error}"
+                    )),
+                }
+                *read_at = Instant::now();
+            }
+            (self.table, self.read_at) = (table.clone(), *read_at);
+        }
+        self.table.rows_for(wanted)
+    }
+
+    /// In memory, and on disk.
+    pub(super) fn size_bytes(&self) -> (u64, u64) {
+        if self.reports_size { self.table.size_bytes() } else { (0, 0) }
+    }
+}
+
+fn run_to_end(graph: Graph, context: &Context) -> Result<Outcome> {
     let mut settings = Settings::default();
     (settings.workers, settings.clock) = (1, context.clock.clone());
     let job = Job::new(graph, settings)?;
@@ -137,19 +218,13 @@ fn run_to_end(graph: Graph, context: &Context) -> Result<()> {
         let _until_here = has_ended;
         job.run()
     })?;
-    if outcome == Outcome::Cancelled {
-        if !context.control.is_aborted() {
-            context.control.give_up_start();
-        }
-        bail!(Internal, "the job has ended before its lookup table was read");
-    }
     for source in monitor.report().nodes.iter().filter(|node| node.activity.counts.malformed > 0) {
         let (name, skipped) = (&source.name, source.activity.counts.malformed);
         context
             .monitor
             .notice(&format!("the lookup table {name} has {skipped} malformed records, which were skipped"));
     }
-    Ok(())
+    Ok(outcome)
 }
 
 /// A table that is being read.

@@ -6,6 +6,7 @@ mod dictionary;
 mod interval;
 mod log;
 pub mod lookup;
+pub mod lookup_results;
 mod lookup_table;
 mod matcher;
 mod not_in;

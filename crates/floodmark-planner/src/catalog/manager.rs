@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use floodmark_expr::DataType;
 
-use super::{Catalog, CatalogObject, View};
+use super::{Catalog, CatalogObject, ExternalCatalog, View};
 use crate::plan::{Column, ColumnSource, DROPPED_COLUMNS, Table, TableColumn};
 use crate::problems::{At, Problems, Result, invalid};
 use crate::rel::Rel;
@@ -40,13 +40,24 @@ pub(crate) struct CatalogManager {
     temporary: BTreeMap<Identifier, CatalogObject>,
     /// Names whose declarations have problems. Those are reported once, not again at every use.
     broken: BTreeSet<Identifier>,
+    /// Each with its databases. What is declared in one is kept in `catalog`, in the database `CATALOG.DATABASE`.
+    external: BTreeMap<String, (Arc<dyn ExternalCatalog>, Vec<String>)>,
+    current_catalog: String,
+    /// As it is called in `catalog`.
     current_database: String,
 }
 
 impl CatalogManager {
     pub(crate) fn new(catalog: Box<dyn Catalog>) -> Self {
         let current_database = catalog.default_database().to_owned();
-        Self { catalog, temporary: BTreeMap::new(), broken: BTreeSet::new(), current_database }
+        Self {
+            current_catalog: catalog.name().to_owned(),
+            catalog,
+            temporary: BTreeMap::new(),
+            broken: BTreeSet::new(),
+            external: BTreeMap::new(),
+            current_database,
+        }
     }
 
     /// `table` in the default database, and `database.table` in any other.
@@ -71,20 +82,86 @@ impl CatalogManager {
 
     fn database(&self, catalog: &[Name], name: &Name) -> Result<String> {
         catalog.iter().try_for_each(|catalog| self.check_catalog(catalog))?;
-        let databases = self.databases();
+        let catalog = catalog.last().map_or(&self.current_catalog, |catalog| &catalog.text);
+        let databases = self.databases_of(catalog);
         if databases.contains(&name.text) {
-            return Ok(name.text.clone());
+            return Ok(if self.external.contains_key(catalog) {
+                format!("{catalog}.{}", name.text)
+            } else {
+                name.text.clone()
+            });
         }
         let problem = invalid(name.span, format!("there is no database `{}`", name.text));
         Err(problem.suggest(&name.text, "databases", databases.iter().map(String::as_str)))
     }
 
-    pub(crate) fn check_catalog(&self, name: &Name) -> Result<()> {
-        if name.text == self.catalog.name() {
+    fn check_catalog(&self, name: &Name) -> Result<()> {
+        let all = self.catalogs();
+        if all.contains(&name.text) {
             return Ok(());
         }
-        Err(invalid(name.span, format!("there is no catalog `{}`", name.text))
-            .help(format!("the only one is {}", self.catalog.name())))
+        let known = if let [only] = &all[..] {
+            format!("the only one is {only}")
+        } else {
+            format!("there are {}", all.join(", "))
+        };
+        Err(invalid(name.span, format!("there is no catalog `{}`", name.text)).help(known))
+    }
+
+    pub(crate) fn catalogs(&self) -> Vec<String> {
+        [self.catalog.name().to_owned()].into_iter().chain(self.external.keys().cloned()).collect()
+    }
+
+    pub(crate) fn add_catalog(&mut self, name: &Name, catalog: Arc<dyn ExternalCatalog>) -> Result<()> {
+        let databases = catalog.databases().at(name.span)?;
+        self.external.insert(name.text.clone(), (catalog, databases));
+        Ok(())
+    }
+
+    pub(crate) fn use_catalog(&mut self, name: &Name) -> Result<()> {
+        self.check_catalog(name)?;
+        let default = self
+            .external
+            .get(&name.text)
+            .map_or(self.catalog.default_database(), |(catalog, _)| catalog.default_database());
+        self.current_database =
+            self.database(std::slice::from_ref(name), &Name { text: default.to_owned(), span: name.span })?;
+        self.current_catalog = name.text.clone();
+        Ok(())
+    }
+
+    /// The external catalog that has a database, and what it calls that.
+    fn owner<'a>(&self, database: &'a str) -> Option<(&dyn ExternalCatalog, &'a str)> {
+        self.external.iter().find_map(|(name, (catalog, _))| {
+            Some((catalog.as_ref(), database.strip_prefix(name.as_str())?.strip_prefix('.')?))
+        })
+    }
+
+    /// The table that a path names in an external catalog, unless it has been declared already.
+    pub(crate) fn undeclared_table(&self, path: &Path) -> Result<Option<Table>> {
+        let Some(id) = self.identifier(path).ok().filter(|id| self.find(id).is_none()) else {
+            return Ok(None);
+        };
+        let Some((catalog, database)) = self.owner(&id.database) else { return Ok(None) };
+        let table = catalog.table(database, &id.name).at(path.span())?;
+        Ok(table.map(|table| Table { name: self.show(&id), span: Some(path.span()), ..table }))
+    }
+
+    /// Those of the current database, if that is external.
+    pub(crate) fn external_names(&self) -> Option<Result<Vec<String>>> {
+        self.owner(&self.current_database).map(|(catalog, database)| catalog.names(database).at(None))
+    }
+
+    fn databases_of(&self, catalog: &str) -> Vec<String> {
+        match self.external.get(catalog) {
+            Some((_, databases)) => databases.clone(),
+            None => self
+                .catalog
+                .databases()
+                .into_iter()
+                .filter(|database| self.owner(database).is_none())
+                .collect(),
+        }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -92,7 +169,7 @@ impl CatalogManager {
     }
 
     pub(crate) fn databases(&self) -> Vec<String> {
-        self.catalog.databases()
+        self.databases_of(&self.current_catalog)
     }
 
     pub(crate) fn current_database(&self) -> &str {
@@ -101,7 +178,13 @@ impl CatalogManager {
 
     pub(crate) fn create_database(&mut self, path: &Path, if_not_exists: bool) -> Result<()> {
         path.qualifiers.iter().try_for_each(|catalog| self.check_catalog(catalog))?;
-        if !self.databases().contains(&path.last.text) {
+        if self
+            .external
+            .contains_key(path.qualifiers.last().map_or(&self.current_catalog, |catalog| &catalog.text))
+        {
+            return Err(invalid(path.span(), "a database cannot be created in a 'jdbc' catalog"));
+        }
+        if !self.catalog.databases().contains(&path.last.text) {
             return self.catalog.create_database(&path.last.text).at(path.span());
         }
         if if_not_exists {
@@ -112,13 +195,14 @@ impl CatalogManager {
 
     pub(crate) fn use_database(&mut self, path: &Path) -> Result<()> {
         self.current_database = self.database(&path.qualifiers, &path.last)?;
+        path.qualifiers.last().inspect(|catalog| self.current_catalog = catalog.text.clone());
         Ok(())
     }
 
     /// The names of the tables and views, in order.
     pub(crate) fn names(&self, only_views: bool) -> BTreeSet<String> {
         let mut all: Vec<_> = self.temporary.keys().chain(&self.broken).cloned().collect();
-        for database in self.databases() {
+        for database in self.catalog.databases() {
             let names = self.catalog.names(&database).into_iter();
             all.extend(names.map(|name| Identifier { database: database.clone(), name }));
         }

@@ -3,6 +3,7 @@
 //! A [`Catalog`] holds databases of them, and knows nothing of SQL. The session's [`CatalogManager`] resolves the names
 //! in statements against it, and keeps what lasts only for the session: temporary objects, and the current database.
 
+mod external;
 mod manager;
 mod memory;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use floodmark_base::Result;
 
+pub use self::external::ExternalCatalog;
 pub(crate) use self::manager::{CatalogManager, Object};
 pub use self::memory::MemoryCatalog;
 use crate::plan::Table;

@@ -64,7 +64,7 @@ impl<'a> Lowering<'a> {
         let plan = self.settled_in_batch(plan);
         if let Some(sink) = sink.filter(|_| plan.is_updating())
             && sink.capabilities.changelog_mode == ChangelogMode::InsertOnly
-            && !sink.capabilities.takes_any_change
+            && !(sink.capabilities.takes_any_change || sink.takes_upserts())
         {
             let remedy =
                 sink.capabilities.remedy_for_updates.unwrap_or("write to a table that takes updates");

@@ -3,14 +3,21 @@
 //! It knows none of them by name. Whenever a table's options are set, it asks [`Connectors`] what the table can do,
 //! and plans by the answer alone.
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use super::Table;
+use crate::catalog::ExternalCatalog;
 
 /// The connectors and formats that a session can use.
 pub trait Connectors: Sync {
     /// What a table with these options can do. Options that are wrong are reported later, if the table is used.
     fn capabilities(&self, table: &Table) -> Capabilities;
+
+    /// The catalog with these options, as they are written.
+    fn catalog(&self, options: &BTreeMap<String, String>)
+    -> floodmark_base::Result<Arc<dyn ExternalCatalog>>;
 
     /// The [declared keys](floodmark_base::options::OptionSpec::key) whose values must never be shown.
     fn secret_keys(&self) -> Vec<String>;
@@ -26,6 +33,8 @@ pub struct Capabilities {
     pub changelog_mode: ChangelogMode,
     /// Whether its sink takes updates and deletions although its mode is [`ChangelogMode::InsertOnly`].
     pub takes_any_change: bool,
+    /// Whether its sink takes upserts if the table has a primary key, although its source has only inserts.
+    pub overwrites_by_key: bool,
     /// Whether its sink has no use for the `-U` of any update.
     pub ignores_old_rows: bool,
     /// What to advise for a query that updates, where that is refused.
@@ -35,6 +44,12 @@ pub struct Capabilities {
     pub has_concurrent_partitions: bool,
     /// The option, if one is set, that makes it find partitions while the job runs.
     pub discovery_option: Option<&'static str>,
+    /// Whether its rows may change while a job looks them up.
+    pub has_changing_rows: bool,
+    /// The metadata with a time that never goes back, and that the source moves on also while it has no records.
+    pub progress_metadata: Option<&'static str>,
+    /// The option that names what only one source can read at a time.
+    pub exclusive_option: Option<&'static str>,
 }
 
 /// Whether reading a table ends.
@@ -65,6 +80,8 @@ pub enum Storage {
     Files(PathBuf),
     /// Something that is only ever appended to, such as a topic.
     Log(String),
+    /// A table in a database.
+    Table(String),
 }
 
 impl Storage {
@@ -96,6 +113,11 @@ impl Table {
         self.capabilities.changelog_mode == ChangelogMode::Upsert
     }
 
+    /// Whether each row that is written to it does.
+    pub fn takes_upserts(&self) -> bool {
+        self.is_upsert() || (self.capabilities.overwrites_by_key && self.primary_key.is_some())
+    }
+
     /// Whether each record says what it does to the table.
     pub fn has_retractions(&self) -> bool {
         matches!(self.capabilities.changelog_mode, ChangelogMode::Retract { .. })
@@ -110,7 +132,7 @@ impl Table {
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.capabilities.storage.iter().filter_map(|storage| match storage {
             Storage::Files(path) => Some(path.as_path()),
-            Storage::Log(_) => None,
+            Storage::Log(_) | Storage::Table(_) => None,
         })
     }
 

@@ -46,6 +46,6 @@ pub enum JoinStrategy {
     Window { left: AttachedWindow, right: AttachedWindow },
     /// The version of the right row that was valid at the left row's event time.
     Temporal { left_time: usize, right_time: usize, right_primary_key: Vec<usize> },
-    /// The right side is a bounded table, read whole when the job starts.
+    /// The right side is a bounded table, which is read whole or asked for keys.
     Lookup,
 }

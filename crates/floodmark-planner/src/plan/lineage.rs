@@ -247,9 +247,13 @@ impl Branch {
         };
         let (rows, on) = ([left.rows(), right.rows()], Term::set(keys.clone()));
         let text = format_args!("the join of {} and {}", rows[0], rows[1]);
+        // Both sides may have the same column of one table.
+        let side = if left.origin == right.origin { " on the right" } else { "" };
+        let of_right =
+            right.columns.iter().map(|column| Term::new(format_args!("{column}{side}"), "right", [column]));
         let mut output = Self::new(
             Term::new(text, "join", rows.iter().chain([&on])),
-            [&left.columns[..], &right.columns].concat(),
+            left.columns.iter().cloned().chain(of_right).collect(),
         );
         // An outer interval join remembers which rows have found a partner.
         let remembers_matches =

@@ -49,6 +49,11 @@ pub(crate) enum Statement {
         name: Path,
         if_not_exists: bool,
     },
+    CreateCatalog {
+        name: Name,
+        if_not_exists: bool,
+        options: Options,
+    },
     UseDatabase(Path),
     UseCatalog(Name),
     AlterOptions {
@@ -74,6 +79,7 @@ pub(crate) enum Listing {
     Tables,
     Views,
     Databases,
+    Catalogs,
     Settings,
 }
 

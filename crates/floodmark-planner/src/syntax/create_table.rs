@@ -118,7 +118,7 @@ impl Parser<'_> {
             ("PARTITIONS", Some(Feature::Partitions)),
             ("WATERMARKS", Some(Feature::Watermarks)),
         ];
-        let mut like = Like { table: self.path()?, rules: Vec::new() };
+        let mut like = Like { table: self.table_path()?, rules: Vec::new() };
         if self.eat("(") {
             while let Some(merge) = self.choose(&MERGES) {
                 let feature =

@@ -112,7 +112,7 @@ impl Parser<'_> {
     }
 
     pub(super) fn named_table(&mut self) -> Result<From> {
-        let path = self.path()?;
+        let path = self.table_path()?;
         let span = path.span();
         Ok(item(Source::Table(path, self.hints("OPTIONS")?), span))
     }

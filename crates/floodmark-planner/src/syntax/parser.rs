@@ -27,6 +27,7 @@ pub(crate) struct Parser<'a> {
     pub(super) remarks: Vec<Diagnostic>,
     pub(super) declared: Option<Path>,
     pub(super) called: Vec<Name>,
+    tables: Vec<Path>,
 }
 
 /// One statement, or why it cannot be read.
@@ -38,6 +39,8 @@ pub(crate) struct Parsed {
     pub(crate) declared: Option<Path>,
     /// The functions that it calls, as far as it could be read.
     pub(crate) called: Vec<Name>,
+    /// The tables that it uses.
+    pub(crate) tables: Vec<Path>,
 }
 
 impl<'a> Parser<'a> {
@@ -52,6 +55,7 @@ impl<'a> Parser<'a> {
             remarks: Vec::new(),
             declared: None,
             called: Vec::new(),
+            tables: Vec::new(),
         })
     }
 
@@ -69,6 +73,7 @@ impl<'a> Parser<'a> {
             remarks: std::mem::take(&mut self.remarks),
             declared: self.declared.take(),
             called: std::mem::take(&mut self.called),
+            tables: std::mem::take(&mut self.tables),
         })
     }
 
@@ -261,6 +266,11 @@ impl<'a> Parser<'a> {
             self.check_depth(path.qualifiers.len())?;
         }
         Ok(path)
+    }
+
+    /// The name of a table that must be there already.
+    pub(super) fn table_path(&mut self) -> Result<Path> {
+        self.path().inspect(|path| self.tables.push(path.clone()))
     }
 
     pub(super) fn string(&mut self) -> Result<Name> {

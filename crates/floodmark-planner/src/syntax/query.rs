@@ -216,7 +216,7 @@ impl Parser<'_> {
                     }
                     "LOOKUP" => parser.remarks.push(Diagnostic::note(
                         span,
-                        "the hint LOOKUP has no effect: a lookup table is read once, when the job starts",
+                        "the hint LOOKUP has no effect: a table's `lookup.*` options say how it is read",
                     )),
                     _ if TUNING_HINTS.contains(&hint.as_str()) => {
                         parser.remarks.push(Diagnostic::note(

@@ -7,7 +7,6 @@ use crate::Span;
 use crate::problems::{Problems, Result, all, unsupported};
 
 const NO_JAVA: &str = "floodmark runs no Java or Python; register functions from Rust";
-const NO_CATALOGS: &str = "declare tables with CREATE TABLE, in the script that uses them";
 const NO_CHANGES: &str = "write a new table with INSERT INTO";
 const DECLARE_AGAIN: &str = "DROP it and declare it again";
 const REFERENCE: &str = "docs/sql.md lists the statements";
@@ -22,7 +21,6 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ("LOAD MODULE", NO_JAVA),
     ("UNLOAD MODULE", NO_JAVA),
     ("USE MODULES", NO_JAVA),
-    ("CREATE CATALOG", NO_CATALOGS),
     ("CREATE MATERIALIZED TABLE", "use CREATE TABLE and INSERT INTO"),
     ("CREATE MODEL", REFERENCE),
     ("CREATE TEMPORARY MODEL", REFERENCE),
@@ -52,6 +50,7 @@ impl Parser<'_> {
             Some("SET") => self.set(),
             Some("RESET") if self.at_statement_end() => Ok(Statement::Reset(None)),
             Some("RESET") => Ok(Statement::Reset(Some(self.setting_text()?))),
+            Some("CREATE") if self.eat("CATALOG") => self.create_catalog(),
             Some("CREATE") => self.create(false),
             Some("REPLACE") => self.create(true),
             Some("DROP") => self.drop(start),
@@ -64,10 +63,11 @@ impl Parser<'_> {
                     ("TABLES", Listing::Tables),
                     ("VIEWS", Listing::Views),
                     ("DATABASES", Listing::Databases),
+                    ("CATALOGS", Listing::Catalogs),
                 ];
                 self.choose(&listings).map(Statement::Show).ok_or_else(|| self.other_kind("SHOW", start))
             }
-            Some(_) => self.path().map(Statement::Describe),
+            Some(_) => self.table_path().map(Statement::Describe),
             None => self.runs().map(Statement::Run),
         }
     }
@@ -106,6 +106,13 @@ impl Parser<'_> {
             span = span.to(self.advance().span);
         }
         Ok(Name { text: self.script.get(span).unwrap_or_default().to_owned(), span })
+    }
+
+    fn create_catalog(&mut self) -> Result<Statement> {
+        let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.name()?);
+        self.after("COMMENT", Self::string)?;
+        self.expect("WITH")?;
+        Ok(Statement::CreateCatalog { name, if_not_exists, options: self.options()? })
     }
 
     fn create(&mut self, replace: bool) -> Result<Statement> {
@@ -209,7 +216,7 @@ impl Parser<'_> {
             self.expect("INTO")?;
         }
         self.eat("TABLE");
-        let table = self.path()?;
+        let table = self.table_path()?;
         let options = self.hints("OPTIONS")?;
         let partition = self.after("PARTITION", |parser| {
             parser.tuple(|parser| {

@@ -362,7 +362,7 @@ impl<'a> Coordinator<'a> {
             }));
         }
         let pause = (round.started.elapsed() * REST_PER_WORK)
-            .max(LEAST_REST)
+            .max(topology.sinks().filter_map(|(_, sink)| sink.least_rest()).min().unwrap_or(LEAST_REST))
             .max(env.shared.settings.checkpoint_min_pause);
         self.rested_at = after(pause).unwrap_or(self.rested_at);
         let rested = after(env.shared.settings.checkpoint_min_pause);

@@ -348,6 +348,10 @@ impl<'a> Sequencer<'a> {
             }
         }
         self.due_steps.extend(Some(self.unlisted_through.min(bound)).filter(|step| *step > self.step));
+        // The job has come just this far, although an edited watermark may leap past it.
+        if self.ceiling < Point::END && self.bound() == self.ceiling && self.step < bound {
+            self.due_steps.push(bound);
+        }
         if self.channels.frontier() == Frontier::End && self.step < MAX_WATERMARK && bound == MAX_WATERMARK {
             self.due_steps.push(MAX_WATERMARK);
         }

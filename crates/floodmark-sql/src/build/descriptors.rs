@@ -124,7 +124,7 @@ pub(crate) fn destination(table: &Table) -> u64 {
             let parts = path.components().filter(|part| *part != Component::CurDir);
             parts.collect::<PathBuf>().to_string_lossy().into_owned()
         }
-        Storage::Log(name) => name.clone(),
+        Storage::Log(name) | Storage::Table(name) => name.clone(),
     };
     hash(&(&table.capabilities.connector, Vec::from_iter(table.capabilities.storage.iter().map(place))))
 }

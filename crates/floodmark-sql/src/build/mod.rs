@@ -8,6 +8,7 @@
 
 mod descriptors;
 mod dropped;
+mod lookup;
 mod order;
 mod purpose;
 mod read_fields;
@@ -60,6 +61,10 @@ pub(crate) struct Builder<'a> {
     versioned_tables: BTreeSet<usize>,
     /// What is read of each scan, by its address.
     read_columns: HashMap<*const Plan, ReadColumns>,
+    /// The filter of each scan's only reader, by the scan's address.
+    scan_filters: HashMap<*const Plan, Expr>,
+    /// The tables that have taken what only one can read, by its name and their server's.
+    exclusive: HashMap<String, String>,
     /// The plans whose updates need no `-U`.
     without_old_rows: HashSet<*const Plan>,
     position_demands: Demands,
@@ -112,6 +117,8 @@ impl<'a> Builder<'a> {
             options,
             host,
             read_columns: HashMap::new(),
+            scan_filters: HashMap::new(),
+            exclusive: HashMap::new(),
             without_old_rows: HashSet::new(),
             position_demands: Demands::default(),
             lineage: Lineage::default(),
@@ -136,6 +143,7 @@ impl<'a> Builder<'a> {
         self.accumulated_tables = scan::accumulated_tables(outputs);
         self.versioned_tables = scan::versioned_tables(outputs);
         self.without_old_rows = sink::without_old_rows(self, outputs);
+        self.scan_filters = scan::filters(outputs);
         self.read_columns = read_fields::of_scans(outputs);
         self.environment.repeats_unchanged_results =
             outputs.iter().any(|output| sink::upsert_key(self, output).is_some());

@@ -1,11 +1,12 @@
 //! Reading a table: its source, its computed columns and its watermarks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use floodmark_base::{Result, bail, error};
 use floodmark_connectors::table::{self as connectors, BEFORE_IMAGE, ScanRequest, options_of};
-use floodmark_expr::{Evaluator, Expr, Field};
+use floodmark_expr::{Evaluator, Expr, Field, SessionContext, Value};
 use floodmark_operators::calc::{self, Projection};
 use floodmark_operators::changelog::{check, complete, retraction_order};
 use floodmark_operators::common::exchange::RowsExchange;
@@ -33,7 +34,12 @@ struct TimeOptions {
     drops_null_times: Option<bool>,
 }
 
-fn read_time_options(table: &Table, job: &JobOptions, notes: &mut Vec<Diagnostic>) -> Result<TimeOptions> {
+fn read_time_options(
+    table: &Table,
+    job: &JobOptions,
+    session: &SessionContext,
+    notes: &mut Vec<Diagnostic>,
+) -> Result<TimeOptions> {
     let options = options_of(table);
     let is_time_option = |key: &&str| key.starts_with("watermark.") || key.starts_with("scan.watermark.");
     if let Some(key) = options.keys().find(is_time_option).filter(|_| table.watermark.is_none()) {
@@ -55,9 +61,48 @@ fn read_time_options(table: &Table, job: &JobOptions, notes: &mut Vec<Diagnostic
         max_jump: options.duration("watermark.max-jump")?,
         periodic: job.watermark_interval.filter(|_| is_periodic != Some(false)),
         follow_clock_after: options.duration("watermark.follow-clock-after")?,
+        progress_delay: progress_delay(table, session),
     };
     let drops_null_times = options.choice(NULL_TIMESTAMP, &[("fail", false), ("drop", true)])?;
     Ok(TimeOptions { watermarks, drops_null_times })
+}
+
+/// How far the watermark is behind the source's own clock, if event time goes by that.
+fn progress_delay(table: &Table, session: &SessionContext) -> Option<Duration> {
+    let Watermark { column, expression } = table.watermark.as_ref()?;
+    let time = &table.columns[*column];
+    let origin = if let ColumnSource::Computed(expr) = &time.source {
+        &table.columns[expr.as_column()?]
+    } else {
+        time
+    };
+    let is_clock = matches!(&origin.source, ColumnSource::Metadata { key, .. } if table.capabilities.progress_metadata == Some(key));
+    // A time without a zone is not on the source's clock.
+    if !is_clock
+        || !matches!(time.column.data_type.kind, floodmark_expr::TypeKind::TimestampLtz(_))
+        || expression.columns().iter().any(|read| read != column)
+    {
+        return None;
+    }
+    let at_epoch = expression
+        .replace(&mut |part| part.as_column().map(|_| Expr::literal(Value::Int(0), part.data_type.clone())));
+    let delay_ms =
+        -at_epoch.evaluate_constant(session).ok()?.as_int()? / expression.data_type.units_per_milli();
+    u64::try_from(delay_ms).ok().map(Duration::from_millis)
+}
+
+/// The filter of each scan's only reader, by the scan's address.
+pub(super) fn filters(outputs: &[Output]) -> HashMap<*const Plan, Expr> {
+    let (roots, mut filters) = (|| outputs.iter().map(|output| &output.plan), HashMap::new());
+    let mut add = |input: &Arc<Plan>, filter| {
+        _ = filters.entry(Arc::as_ptr(input)).and_modify(|only| *only = None).or_insert(filter)
+    };
+    roots().for_each(|root| add(root, None));
+    for plan in Plan::inputs_first(roots()) {
+        let filter = if let Node::Calc { filter, .. } = &plan.node { filter.as_ref() } else { None };
+        plan.node.inputs().into_iter().for_each(|input| add(input, filter));
+    }
+    filters.into_iter().filter_map(|(scan, filter)| Some((scan, filter?.clone()))).collect()
 }
 
 /// The rows of a table as its source gives them.
@@ -118,10 +163,12 @@ pub(super) fn build(
     projection: &[usize],
 ) -> Result<Scanned> {
     let mut notes = Vec::new();
-    let options = read_time_options(table, &builder.options, &mut notes);
+    let options = read_time_options(table, &builder.options, builder.session(), &mut notes);
     let options = builder.check_table(table, options.map_err(|error| vec![error])).unwrap_or_default();
     builder.diagnostics.extend(notes);
     builder.check_table(table, check_before_image(table));
+    let exclusive = check_exclusive(table, &mut builder.exclusive);
+    builder.check_table(table, exclusive);
 
     // The columns that the scan makes: those asked for, and then those that only it needs.
     let keeps_records = builder.drops.keeps_records_of(table);
@@ -158,7 +205,14 @@ pub(super) fn build(
     let wanted = builder.read_columns.get(&std::ptr::from_ref(scan)).filter(|_| !keeps_records);
     let narrowed = wanted
         .map_or_else(Vec::new, |wanted| narrowed_columns(table, &expressions, wanted, watermark.as_ref()));
-    let mut read = ScanRequest { columns: read, narrowed, tolerated, knows_old_rows: key.is_some() };
+    // A row that is filtered out still moves the watermark.
+    let filter =
+        builder.scan_filters.get(&std::ptr::from_ref(scan)).filter(|_| watermark.is_none() && !keeps_records);
+    let filter =
+        filter.map(|filter| filter.replace(&mut |part| Some(expressions[part.as_column()?].clone())));
+    let filter =
+        filter.map(|filter| filter.remap_columns(|index| read.partition_point(|&other| other < index)));
+    let mut read = ScanRequest { columns: read, narrowed, tolerated, knows_old_rows: key.is_some(), filter };
 
     let name = builder.unique_name(&table.name);
     let (mut stream, is_registered) = source(builder, &name, table, &mut read);
@@ -285,6 +339,19 @@ fn source(
         builder.graph.source(name, SourceSpec { source, declaration_index: table.declaration_index });
     builder.drops.gather_malformed(builder.graph, name, table, streams.malformed);
     (streams.rows, false)
+}
+
+fn check_exclusive(
+    table: &Table,
+    taken: &mut HashMap<String, String>,
+) -> Result<(), Vec<floodmark_base::Error>> {
+    let (Some(key), options) = (table.capabilities.exclusive_option, options_of(table)) else {
+        return Ok(());
+    };
+    let name = [key, "hostname", "port"].map(|key| options.get(key).unwrap_or_default()).join(" ");
+    let conflict =
+        |other| vec![error!(Invalid, "a scan of `{other}` has the same '{key}', and each needs its own")];
+    taken.insert(name, table.name.clone()).map(conflict).map_or(Ok(()), Err)
 }
 
 fn check_before_image(table: &Table) -> Result<(), Vec<floodmark_base::Error>> {

@@ -92,7 +92,7 @@ fn is_printed(table: &Table) -> bool {
 /// The columns by which a query's sink overwrites its rows, if it does.
 pub(super) fn upsert_key(builder: &Builder<'_>, output: &Output) -> Option<Vec<usize>> {
     match &output.sink {
-        Some(table) if !is_printed(table) => primary_key(table).filter(|_| table.is_upsert()),
+        Some(table) if !is_printed(table) => primary_key(table).filter(|_| table.takes_upserts()),
         _ => builder.host.as_ref().and_then(|host| host.upsert_key()),
     }
 }

@@ -9,7 +9,7 @@ use floodmark_operators::row_operator::{Blueprint, Need, Surroundings};
 use floodmark_operators::window::{self, PARTIALS, WindowAggregate, WindowTable};
 use floodmark_operators::{group, joins};
 use floodmark_planner::plan::{Join, JoinStrategy, Node, Plan, Windowing};
-use floodmark_runtime::{Graph, Stream};
+use floodmark_runtime::Stream;
 
 use super::Builder;
 use super::scan::tables_under;
@@ -120,39 +120,10 @@ impl Builder<'_> {
 
     pub(super) fn join(&mut self, plan: &Plan, join: &Join) -> Result<Stream> {
         if join.strategy == JoinStrategy::Lookup {
-            return self.lookup_join(join);
+            return self.lookup_join(plan, join);
         }
         let is_live = self.reads_live_rows(&join.left)? || self.reads_live_rows(&join.right)?;
         self.row_operator(plan, &joins::blueprint(join, is_live, &self.environment)?)
-    }
-
-    /// The right side is a job of its own, which runs first.
-    fn lookup_join(&mut self, join: &Join) -> Result<Stream> {
-        self.refuse_stream_of_host(&join.right)?;
-        let mut graph = Graph::default();
-        let mut builder =
-            Builder::new(&mut graph, self.environment.functions.clone(), self.options.clone(), None);
-        let right = builder.stream(&join.right);
-        self.diagnostics.extend(builder.finish());
-        let spec = joins::lookup::spec(join, graph, right?, self.session())?;
-        let results = self.transform("Lookup join", &join.left, spec)?;
-        self.failing_sites.extend(joins::holds_back_rows(join).then_some(results));
-        Ok(results)
-    }
-
-    /// The host's streams run with the job, so they cannot be read before it starts.
-    fn refuse_stream_of_host(&mut self, plan: &Plan) -> Result<()> {
-        if let Node::Scan { table, .. } = &plan.node
-            && self.host.as_mut().is_some_and(|host| host.table(self.graph, table).is_some())
-        {
-            bail!(
-                Unsupported,
-                "a lookup join cannot read `{}`, which is a stream of the program; look up rows in a file, or \
-             leave out FOR SYSTEM_TIME AS OF",
-                table.name
-            );
-        }
-        plan.node.inputs().into_iter().try_for_each(|input| self.refuse_stream_of_host(input))
     }
 }
 

@@ -54,7 +54,7 @@ const CHOICES: [(&str, bool, [&str; 3]); 10] = [
             "l.$KEY = r.$KEY",
         ],
     ),
-    ("$KEYS", true, ["$KEY, odd", "odd, $KEY", "odd, $KEY, odd"]),
+    ("$KEYS", true, ["$KEY, odd", "odd, $KEY", "odd, ($KEY)"]),
     (
         "$AGGREGATES",
         true,

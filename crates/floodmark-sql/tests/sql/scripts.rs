@@ -184,7 +184,7 @@ fn state_is_found_after_a_change_of_filter_but_not_of_aggregate() {
     assert_eq!(workspace.run(&script(stop, COUNT_PER_WINDOW)).unwrap(), Outcome::Stopped);
     let error = workspace.run(&script("", &COUNT_PER_WINDOW.replace("COUNT(*)", "MAX(ms)"))).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::IncompatibleState);
-    assert!(error.to_string().contains("TUMBLE 1 s: COUNT(*)"), "{error}");
+    assert!(error.to_string().contains("was: COUNT(*)"), "{error}");
     workspace.run(&script("", &COUNT_PER_WINDOW.replace("GROUP", "WHERE name <> 't' GROUP"))).unwrap();
     assert_eq!(workspace.table(), ints(&[19]));
 }

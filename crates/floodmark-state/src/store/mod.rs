@@ -203,6 +203,10 @@ impl DurableStore {
 }
 
 impl CheckpointStore for DurableStore {
+    fn retained(&self) -> usize {
+        self.retained
+    }
+
     fn attach(&self, client: Arc<dyn StoreClient>) {
         self.client.get_or_init(|| client);
     }

@@ -1,5 +1,7 @@
 //! Streams, and the methods that describe a job.
 
+#[cfg(feature = "async-io")]
+mod async_io;
 mod connected;
 mod keyed;
 mod steps;

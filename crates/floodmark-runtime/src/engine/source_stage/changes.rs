@@ -31,12 +31,18 @@ impl SourceStage<'_> {
     ) -> Result<()> {
         let (context, stage) = (self.env.context, self.index);
         let origin = |index| Origin::partition(stage, index);
+        // The first machine has the coordinator, and as many workers as this one.
+        let readers = if self.source.stays_with_coordinator() {
+            self.env.shared.local_workers.len()
+        } else {
+            context.workers
+        };
         self.ended_report = None;
         for stored in &changes.added {
             // Any worker may be the first to report one of its records.
             context.monitor.name_partition(origin(stored.index), &stored.name);
             // Shifted by the stage, so that the only partitions of two sources get different workers.
-            if (stored.index as usize + stage) % context.workers == context.worker {
+            if (stored.index as usize + stage) % readers == context.worker {
                 self.add_partition(OwnedPartition::new(self.env, self.stage, origin(stored.index), stored)?);
             }
         }

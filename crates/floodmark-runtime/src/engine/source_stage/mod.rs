@@ -228,7 +228,7 @@ impl<'a> SourceStage<'a> {
         decoded: Decoded,
         downstream: &mut dyn Downstream,
     ) -> Result<()> {
-        let Decoded { batch, offsets, marks, malformed, empty_records, .. } = decoded;
+        let Decoded { batch, offsets, marks, malformed, empty_records, progress, .. } = decoded;
         let (env, now) = (self.env, self.env.context.clock.now());
         if offsets.len() != batch.num_rows() {
             bail!(Internal, "a source gave {} rows with {} offsets", batch.num_rows(), offsets.len());
@@ -241,8 +241,11 @@ impl<'a> SourceStage<'a> {
         self.activity.counts.empty += empty_records;
         self.positioned_records += records - empty_records;
         partition.next_offset = last_offset.map_or(partition.next_offset, |last| last.saturating_add(1));
-        (partition.cursor, partition.state, partition.caught_up_since) =
-            (chunk.cursor, PartitionState::Reading, None);
+        partition.cursor = chunk.cursor;
+        // To report progress does not end a quiet time.
+        if records > 0 || progress.is_none() {
+            (partition.state, partition.caught_up_since) = (PartitionState::Reading, None);
+        }
         partition.bytes += chunk.size_bytes as u64;
         partition.records += records;
         partition.last_record_at = if records > 0 { Some(now) } else { partition.last_record_at };
@@ -278,6 +281,11 @@ impl<'a> SourceStage<'a> {
         self.chain.push(0, batch, positions, &mut feed)?;
         if !malformed.is_empty() {
             self.chain.push(1, AnyBatch::new(malformed), skipped, &mut feed)?;
+        }
+        for (generator, steps) in partition.generators.iter_mut().zip(&mut self.chain.steps) {
+            if let Some((time, delay)) = progress.zip(generator.settings.progress_delay) {
+                generator.raise(env, time - millis(delay), steps);
+            }
         }
         if let Some(turns) = &mut self.round_robin {
             *turns += 1;

@@ -1,0 +1,80 @@
+//! The `jdbc` sink.
+
+use crate::killing::{checkpointed, crash_at, kill_somewhere, kills};
+use crate::server::{Database, Kind, PASSWORD};
+use crate::support::{Project, assert_contains, json_lines};
+
+crate::on_both_servers!(
+    appended_rows_come_once_whenever_the_job_is_killed,
+    a_refused_row_is_named_and_can_be_diverted,
+    what_the_table_or_the_user_lacks_is_said_at_the_start,
+);
+
+fn appended_rows_come_once_whenever_the_job_is_killed(kind: Kind) {
+    let database = Database::new(kind, "CREATE TABLE t (n INT)");
+    let project = Project::new(&format!(
+        "CREATE TABLE s (n INT) WITH ('connector' = 'datagen', 'fields.n.kind' = 'sequence', 'fields.n.start' = '1', 'fields.n.end' = '3000', 'rows-per-second' = '1000');
+         CREATE TABLE t (n INT) WITH ({}); INSERT INTO t SELECT * FROM s;",
+        database.jdbc("t")
+    ));
+    for step in ["jdbc-written", "jdbc-committed"] {
+        crash_at(&project, step, 1, 2);
+    }
+    let mut random = fastrand::Rng::with_seed(3);
+    (0..kills()).take_while(|_| kill_somewhere(&project, &mut random)).for_each(drop);
+    for _ in 0..2 {
+        project.run(&checkpointed(2)).exits(0);
+        assert_eq!(database.sql("SELECT COUNT(*), COUNT(DISTINCT n) FROM t"), ["3000,3000"]);
+    }
+}
+
+fn a_refused_row_is_named_and_can_be_diverted(kind: Kind) {
+    let database =
+        Database::new(kind, "CREATE TABLE t (id INT PRIMARY KEY, name VARCHAR(12), CHECK (id <> 30))");
+    let script = |options: &str| {
+        format!(
+            "CREATE TABLE s (id INT, name STRING) WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'csv');
+             CREATE TABLE t (id INT, name STRING, PRIMARY KEY (id) NOT ENFORCED) WITH ({}{options});
+             INSERT INTO t SELECT id, MAX(name) FROM s GROUP BY id HAVING COUNT(*) = 1;",
+            database.jdbc("t")
+        )
+    };
+    let rows: String = (0..40)
+        .map(|id| format!("{id},{}\n", if id == 17 { "longer than twelve" } else { "');DROP t;--" }))
+        .collect();
+    let project = Project::new(&script("")).with("in", rows);
+    let run = "run job.sql --checkpoints state --workers 1";
+    assert_contains(
+        &project.run(run).exits(1).stderr,
+        &["refuses the row with id = 17", "sink.refused-rows.path"],
+    );
+    let project = project.with("job.sql", script(", 'sink.refused-rows.path' = 'refused.json'"));
+    project.run(run).exits(0);
+    assert_eq!(database.sql("SELECT COUNT(*), MIN(name) FROM t"), ["38,');DROP t;--"]);
+    assert_eq!(
+        Vec::from_iter(
+            json_lines(&project.read("refused.json")).iter().map(|line| line["row"]["id"].clone())
+        ),
+        ["17", "30"]
+    );
+}
+
+fn what_the_table_or_the_user_lacks_is_said_at_the_start(kind: Kind) {
+    let database = Database::new(kind, "CREATE TABLE t (id INT)");
+    let user = &database.name;
+    database.sql(&format!(
+        "CREATE USER {user} {} '{PASSWORD}'; GRANT INSERT ON t TO {user}",
+        kind.pick("PASSWORD", "IDENTIFIED BY")
+    ));
+    database.sql(kind.pick("REVOKE CREATE ON SCHEMA public FROM PUBLIC", ""));
+    let run = |columns: &str, options: &str| {
+        let options = database.jdbc("t").replace("'floodmark'", &format!("'{user}'")) + options;
+        Project::new(&format!("CREATE TABLE t ({columns}) WITH ({options}); INSERT INTO t VALUES (1);"))
+            .run("run job.sql --checkpoints state")
+    };
+    assert_contains(&run("id INT PRIMARY KEY NOT ENFORCED", "").exits(2).stderr, &["ADD UNIQUE"]);
+    assert_contains(&run("idd INT", "").exits(2).stderr, &["no column `idd`", "`id`?"]);
+    assert_contains(&run("id INT", "").exits(2).stderr, &["floodmark_commits", "at-least-once"]);
+    run("id INT", ", 'sink.delivery-guarantee' = 'at-least-once'").exits(0);
+    assert_eq!(database.sql("SELECT * FROM t"), ["1"]);
+}
