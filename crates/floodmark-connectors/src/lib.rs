@@ -9,7 +9,7 @@
 //! Two folders are shared: `table` is what a factory is made of, and `text` turns chunks of text into batches.
 
 #[cfg(feature = "sql")]
-mod blackhole;
+pub mod blackhole;
 #[cfg(feature = "databases")]
 pub mod database;
 #[cfg(feature = "sql")]

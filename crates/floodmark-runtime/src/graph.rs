@@ -53,6 +53,7 @@ pub(crate) struct Node {
     /// For each input, the outlets whose union it is.
     pub(crate) inputs: Vec<Vec<Outlet>>,
     pub(crate) kind: NodeKind,
+    pub(crate) checksum: Option<crate::rebuild::Checksum>,
     /// What it does, in more detail than its name.
     pub(crate) meaning: String,
     pub(crate) descriptor: Option<Descriptor>,
@@ -362,6 +363,13 @@ impl Graph {
         }
     }
 
+    /// Has checkpoints keep a checksum of what the sink that was added last holds.
+    pub fn sum_up_sink(&mut self, checksum: crate::rebuild::Checksum) {
+        if let Some(node @ Node { kind: NodeKind::Sink(_), .. }) = self.nodes.last_mut() {
+            node.checksum = Some(checksum);
+        }
+    }
+
     /// Adds a section to every checkpoint. Its name has no slash.
     pub fn attach(&mut self, section: Section) {
         self.attachments.push(section);
@@ -390,6 +398,7 @@ impl Graph {
         self.nodes.push(Node {
             name: name.into(),
             uid: None,
+            checksum: None,
             inputs,
             kind,
             meaning,

@@ -37,6 +37,7 @@ fn key_texts(entries: Option<&EntryReader>, key: &[u8]) -> Vec<String> {
     let Some((values, fields)) = typed else { return vec![key.escape_ascii().to_string()] };
     let text = |(value, (_, data_type)): (&Value, &(String, DataType))| match value {
         Value::Null => "NULL".to_owned(),
+        Value::String(text) if &**text == "NULL" => "'NULL'".to_owned(),
         Value::String(text) => text.to_string(),
         value => show_value(value, data_type),
     };

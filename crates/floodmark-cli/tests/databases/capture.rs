@@ -13,6 +13,7 @@ crate::on_both_servers!(
     what_the_server_lacks_comes_with_the_statement_that_mends_it,
     a_quiet_table_does_not_stall_a_temporal_join,
     the_start_up_mode_says_what_is_read,
+    a_row_that_is_kept_with_its_commit_time_is_taken_back,
 );
 
 const RUN: &str =
@@ -87,7 +88,8 @@ fn a_snapshot_is_followed_by_the_changes_of_all_matching_tables(kind: Kind) {
 
 fn columns_match_by_name_and_a_lost_one_is_an_error(kind: Kind) {
     let retype = kind.pick("ALTER name TYPE INT USING 0", "MODIFY name INT");
-    for (change, said) in [("DROP name", "has been dropped"), (retype, "has changed its type")] {
+    for (change, said) in [("DROP name, ADD name TEXT", "has been dropped"), (retype, "has changed its type")]
+    {
         let database = items(kind);
         let project = reading(&database.cdc("items"));
         let job = started(&project);
@@ -164,6 +166,33 @@ fn a_quiet_table_does_not_stall_a_temporal_join(kind: Kind) {
         table_of(&job.stdout.wait_for("second\"}}\n")),
         [json!({"id": 1, "name": "first"}), json!({"id": 2, "name": "second"})]
     );
+}
+
+fn a_row_that_is_kept_with_its_commit_time_is_taken_back(kind: Kind) {
+    let database = items(kind);
+    let script = |key: &str| {
+        format!(
+            "CREATE TABLE t (id INT, name STRING, ts TIMESTAMP_LTZ(3) METADATA FROM 'op_ts' VIRTUAL{key}) WITH ({});
+             SELECT name, ts FROM t JOIN (VALUES 1, 2) AS wanted(n) ON id = n;",
+            database.cdc("items")
+        )
+    };
+    assert_contains(&Project::new(&script("")).run("check job.sql").exits(2).stderr, &["PRIMARY KEY"]);
+    let project = Project::new(&script(", PRIMARY KEY (id) NOT ENFORCED"));
+    let job = started(&project);
+    database.sql("UPDATE items SET name = 'second'; DELETE FROM items; INSERT INTO items VALUES (2, 'last')");
+    job.stdout.wait_for("last");
+    let rows = table_of(&job.stop_with("TERM").exits(0).stdout);
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| &row["name"])), ["last"]);
+}
+
+#[test]
+fn a_table_that_leaves_the_publication_is_an_error() {
+    let database = items(Kind::Postgres);
+    let project = reading(&database.cdc("items"));
+    let job = started(&project);
+    database.sql(&format!("ALTER PUBLICATION floodmark_{} DROP TABLE items", database.slot("items")));
+    assert_contains(&job.finish().exits(1).stderr, &["has left the publication"]);
 }
 
 fn the_start_up_mode_says_what_is_read(kind: Kind) {

@@ -78,3 +78,23 @@ fn what_the_table_or_the_user_lacks_is_said_at_the_start(kind: Kind) {
     run("id INT", ", 'sink.delivery-guarantee' = 'at-least-once'").exits(0);
     assert_eq!(database.sql("SELECT * FROM t"), ["1"]);
 }
+
+#[test]
+fn a_key_that_changes_only_its_case_keeps_its_row() {
+    let rows = Database::numbers(Kind::Mysql, 200);
+    let setup = format!(
+        "CREATE TABLE s (k VARCHAR(9), n INT, PRIMARY KEY (k, n)); CREATE TABLE t LIKE s; INSERT INTO s SELECT CONCAT('é', n), n FROM {rows}"
+    );
+    let (database, columns) =
+        (Database::new(Kind::Mysql, &setup), "k STRING, n INT, PRIMARY KEY (k, n) NOT ENFORCED");
+    let project = Project::new(&format!(
+        "CREATE TABLE s ({columns}) WITH ({}); CREATE TABLE t ({columns}) WITH ({}); INSERT INTO t SELECT * FROM s;",
+        database.cdc("s"),
+        database.jdbc("t")
+    ));
+    let mut job = project.start(&checkpointed(3));
+    for change in ["", "UPDATE s SET k = UPPER(k)", "DELETE FROM s WHERE n > 5"] {
+        database.sql(change);
+        database.await_rows(&mut job, "SELECT * FROM t", &database.sql("SELECT * FROM s"));
+    }
+}

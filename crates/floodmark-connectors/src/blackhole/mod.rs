@@ -10,7 +10,7 @@ use floodmark_runtime::{Context, Sink, SinkWriter};
 
 use crate::table::{ConnectorFactory, TableContext};
 
-pub(crate) struct Blackhole;
+pub struct Blackhole;
 
 impl ConnectorFactory for Blackhole {
     fn name(&self) -> &'static str {

@@ -97,6 +97,8 @@ pub(super) struct ServerColumn {
     /// The SQL before and after a text that make it compare as the column's values do.
     pub(super) cast: [String; 2],
     pub(super) is_generated: bool,
+    /// PostgreSQL's, which a later column of the same name does not have.
+    pub(super) number: Option<i16>,
 }
 
 impl ServerColumn {

@@ -35,6 +35,8 @@ pub struct Changes<'a> {
     pub width: usize,
     /// Where the primary key is among them.
     pub key: &'a [usize],
+    /// Whether a retraction must have its row's metadata too, rather than its own, since an operator has kept that.
+    pub repeats_metadata: bool,
 }
 
 /// The operator and its name. If it `drops_unknown`, it leaves out the retraction of a row from before the
@@ -45,11 +47,12 @@ pub fn spec(
     demand: Demand,
     environment: &Environment,
 ) -> (String, OperatorSpec) {
-    let &Changes { stream, name, table, columns: scanned, width, key } = changes;
+    let &Changes { stream, name, table, columns: scanned, width, key, repeats_metadata } = changes;
     let key = key.to_vec();
     let columns: Vec<_> = scanned.iter().map(|&index| table.columns[index].column.clone()).collect();
     let remembered: Vec<_> = (0..width).filter(|column| !key.contains(column)).collect();
-    let of_event: Vec<_> = remembered.iter().map(|&column| is_of_event(table, scanned[column])).collect();
+    let of_event: Vec<_> =
+        remembered.iter().map(|&column| !repeats_metadata && is_of_event(table, scanned[column])).collect();
     // An event time that is missing has been filled in.
     let is_stated = |column: &usize| {
         table.columns[scanned[*column]].source == ColumnSource::Physical

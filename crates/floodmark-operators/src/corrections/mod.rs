@@ -6,7 +6,7 @@
 //!
 //! A row is known by its *identity*: the primary key for a sink that overwrites by key, and otherwise all its columns.
 
-use floodmark_base::Result;
+use floodmark_base::{AnyBatch, Result};
 use floodmark_expr::{RowKind, Rows};
 use floodmark_planner::plan::Column;
 use floodmark_runtime::{Input, Operator, OperatorSpec, Output, PassOn, Stream};
@@ -70,6 +70,16 @@ pub fn spec(table: &str, rows: Stream, schema: &Schema, task: Task) -> OperatorS
         }))
     });
     spec.input(rows, exchange).correcting()
+}
+
+/// What a batch of changes adds to the [checksum](floodmark_runtime::rebuild::Checksum) of a table.
+pub fn checksum(batch: &AnyBatch) -> Result<u64> {
+    let rows: &Rows = batch.downcast_ref()?;
+    let encoded = encode(rows.columns(), rows.len());
+    let hashes = encoded.iter().map(xxhash_rust::xxh3::xxh3_64).enumerate();
+    Ok(hashes.fold(0, |sum, (row, hash)| {
+        if rows.kind(row).is_addition() { sum.wrapping_add(hash) } else { sum.wrapping_sub(hash) }
+    }))
 }
 
 /// How often a table has a row.

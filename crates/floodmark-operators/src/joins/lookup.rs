@@ -30,7 +30,8 @@ pub type Query = Box<dyn FnMut(&Rows) -> Result<Rows>>;
 /// Makes a graph, and gives the stream in it that has the right side's rows.
 pub type TableGraph = Box<dyn Fn() -> Result<(Graph, Stream)> + Send + Sync>;
 
-pub type OpenQuery = Box<dyn Fn(&Context) -> Result<Query> + Send + Sync>;
+/// Makes what one worker uses.
+pub type Open<T> = Box<dyn Fn(&Context) -> Result<T> + Send + Sync>;
 
 /// Where the right side's rows come from.
 pub enum Right {
@@ -41,7 +42,7 @@ pub enum Right {
     /// `keys` are the left columns that a query gets.
     Queried {
         keys: Vec<usize>,
-        open: OpenQuery,
+        open: Open<Query>,
     },
 }
 
@@ -56,7 +57,7 @@ pub fn spec(join: &Join, right: Right, is_tagged: bool, session: &SessionContext
         bail!(Unsupported, "a lookup join must be an inner or a left join");
     }
     let (condition, join) = (compile_condition(join, session)?, Arc::new(join.clone()));
-    let open: Box<dyn Fn(&Context) -> Result<Partners> + Send + Sync> = match right {
+    let open: Open<Partners> = match right {
         Right::Whole { graph, reload_interval } => {
             let table = Arc::new(SharedTable::new(graph, Arc::clone(&join), reload_interval));
             Box::new(move |context| table.copy(context).map(Partners::Whole))

@@ -48,6 +48,8 @@ pub struct Capabilities {
     pub has_changing_rows: bool,
     /// The metadata with a time that never goes back, and that the source moves on also while it has no records.
     pub progress_metadata: Option<&'static str>,
+    /// The metadata in which a retraction differs from the row that it takes back.
+    pub metadata_of_changes: &'static [&'static str],
     /// The option that names what only one source can read at a time.
     pub exclusive_option: Option<&'static str>,
 }

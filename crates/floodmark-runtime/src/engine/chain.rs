@@ -30,6 +30,8 @@ enum Instance<'a> {
         writer: Box<dyn SinkWriter>,
         needs_flush: bool,
         has_output: bool,
+        /// What the rows since the last barrier add to it.
+        checksum: u64,
     },
 }
 
@@ -96,7 +98,7 @@ impl<'a> Chain<'a> {
             }
             (LinkRole::Sink { path }, NodeKind::Sink(sink)) => {
                 let writer = sink.open(context, &env.shared.run, path * context.workers + context.worker)?;
-                Ok(Instance::Sink { writer, needs_flush: false, has_output: false })
+                Ok(Instance::Sink { writer, needs_flush: false, has_output: false, checksum: 0 })
             }
             (_, NodeKind::Transform(spec)) => Ok(Instance::Transform(Some(Box::new(Transformer {
                 transform: (spec.factory)(context)?,
@@ -173,8 +175,13 @@ impl<'a> Chain<'a> {
                 self.piece_bytes += batch.size_bytes() + positions.size_bytes();
                 env.call(link.node, &mut activity.busy, || edge.push(batch, positions, feed.is_sorted))
             }
-            Instance::Sink { writer, needs_flush, has_output } => {
+            Instance::Sink { writer, needs_flush, has_output, checksum } => {
                 (*needs_flush, *has_output) = (true, true);
+                if let Some(sum) =
+                    env.topology().nodes[link.node].checksum.filter(|_| env.context.is_checkpointing)
+                {
+                    *checksum = checksum.wrapping_add((sum.of_batch)(&batch)?);
+                }
                 env.call(link.node, &mut activity.busy, || writer.write(batch))?;
                 activity.rows_in += rows;
                 Ok(())
@@ -417,9 +424,14 @@ impl<'a> Chain<'a> {
             let node = self.stage.links[index].node;
             match instance {
                 Instance::Edge(edge) => edge.sender.end_epoch(),
-                Instance::Sink { writer, needs_flush, has_output } => {
+                Instance::Sink { writer, needs_flush, has_output, checksum } => {
                     *needs_flush = false;
                     snapshot.has_output |= std::mem::take(has_output);
+                    snapshot.checksums.extend(
+                        self.env.topology().nodes[node]
+                            .checksum
+                            .map(|sum| (sum.table, std::mem::take(checksum))),
+                    );
                     let prepare = || writer.prepare_commit(barrier.checkpoint, barrier.is_last);
                     let committable = self.env.call(node, &mut self.activities[index].busy, prepare)?;
                     snapshot.committables.extend(committable.map(|bytes| (node, Blob(bytes))));

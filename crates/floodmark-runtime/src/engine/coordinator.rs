@@ -86,6 +86,7 @@ pub(super) struct Coordinator<'a> {
     sources: Vec<KnownSource<'a>>,
     /// The front end's section.
     annotation: Option<Section>,
+    checksums: Option<super::rebuild::Checksums>,
     last_checkpoint: u64,
     next_barrier: Option<Instant>,
     /// Whether one is to start as soon as `rested_at` has come.
@@ -111,6 +112,7 @@ impl<'a> Coordinator<'a> {
             mailbox,
             sources: Vec::new(),
             annotation,
+            checksums: super::rebuild::Checksums::of(restored)?,
             last_checkpoint: env.shared.run.restored_checkpoint,
             next_barrier: settings.checkpoint_interval.and_then(after),
             is_checkpoint_wanted: false,
@@ -298,6 +300,9 @@ impl<'a> Coordinator<'a> {
             }
             files.extend(snapshot.files);
             committables.extend(snapshot.committables);
+            for (table, change) in snapshot.checksums {
+                self.checksums.iter_mut().for_each(|all| all.add(table, change));
+            }
         }
         let (mut size_bytes, mut final_checkpoint) = (0, None);
         if let Some(store) = &env.shared.settings.checkpoint_store {
@@ -310,6 +315,7 @@ impl<'a> Coordinator<'a> {
             }
             sections.extend(committables.iter().map(|(node, bytes)| section(SINK, *node, bytes.0.clone())));
             sections.extend(self.for_rebuilds(&records, round.follows_input)?);
+            sections.extend(self.checksums.as_ref().map(|all| all.section()).transpose()?);
             sections.extend(state_assignment::sections(topology)?);
             for (node, own) in topology.nodes.iter().enumerate() {
                 if let NodeKind::Operator(spec) = &own.kind

@@ -157,6 +157,8 @@ pub(super) struct WorkerSnapshot {
     pub(super) longest_pause: Duration,
     /// With the node of their sink.
     pub(super) committables: Vec<(usize, Blob)>,
+    /// Tables, each with what is to be added to its [checksum](super::rebuild::Checksum).
+    pub(super) checksums: Vec<(u64, u64)>,
     /// Whether any sink got rows in this epoch.
     pub(super) has_output: bool,
 }

@@ -38,7 +38,7 @@ use floodmark_runtime::{Graph, OperatorSpec, SourceSpec, Stream, TransformSpec};
 pub(crate) use self::descriptors::{destination, hash};
 use self::dropped::Drops;
 use self::order::{Demands, Reader};
-pub(crate) use self::purpose::{Purpose, Stage};
+pub(crate) use self::purpose::{Purpose, Stage, checksum_of};
 use self::read_fields::ReadColumns;
 use self::scan::Scanned;
 use self::sink::Sinks;
@@ -57,6 +57,8 @@ pub(crate) struct Builder<'a> {
     drops: Drops,
     /// The tables whose rows an operator keeps or adds up, by their declaration indexes.
     accumulated_tables: BTreeSet<usize>,
+    /// Those whose rows an operator finds again by their values.
+    kept_tables: BTreeSet<usize>,
     /// Those that a temporal join reads versions of.
     versioned_tables: BTreeSet<usize>,
     /// What is read of each scan, by its address.
@@ -106,6 +108,7 @@ impl<'a> Builder<'a> {
         Self {
             drops: Drops::new(host.as_ref().is_some_and(|host| host.wants_dropped_rows())),
             accumulated_tables: BTreeSet::new(),
+            kept_tables: BTreeSet::new(),
             versioned_tables: BTreeSet::new(),
             graph,
             environment: Environment {
@@ -141,6 +144,7 @@ impl<'a> Builder<'a> {
         self.lineage = Lineage::of(outputs.iter().map(|output| &output.plan));
         self.exact_lineage = Lineage::exact(outputs.iter().map(|output| &output.plan));
         self.accumulated_tables = scan::accumulated_tables(outputs);
+        self.kept_tables = scan::kept_tables(outputs);
         self.versioned_tables = scan::versioned_tables(outputs);
         self.without_old_rows = sink::without_old_rows(self, outputs);
         self.scan_filters = scan::filters(outputs);

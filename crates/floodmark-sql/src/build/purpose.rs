@@ -1,10 +1,13 @@
 //! How the graphs of a [rebuild](crate::rebuild) differ from the job's own: only at the sinks.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use floodmark_connectors::blackhole::Blackhole;
 use floodmark_operators::corrections::{self, Schema, Task};
 use floodmark_planner::Output;
 use floodmark_runtime::Stream;
+use floodmark_runtime::rebuild::Checksum;
 
 use super::Builder;
 use super::sink::upsert_key;
@@ -29,6 +32,15 @@ impl Purpose {
     pub(super) fn sends_deletions(&self) -> bool {
         self.stage == Some(Stage::Delete)
     }
+}
+
+/// For a table whose readers take a row back by all its values, so that a deletion must have just those that were written.
+pub(crate) fn checksum_of(output: &Output) -> Option<Checksum> {
+    let table = output.sink.as_ref().filter(|table| table.has_retractions())?;
+    Some(Checksum {
+        table: super::hash(&(&table.name, super::destination(table))),
+        of_batch: corrections::checksum,
+    })
 }
 
 impl Builder<'_> {
@@ -70,6 +82,10 @@ impl Builder<'_> {
             let (schema, rows) =
                 (self.schema(outputs.first().copied().unwrap_or(&present)), self.graph.union(&streams));
             self.graph.operator(&format!("Rows of {name}"), corrections::spec(&name, rows, &schema, task));
+            if let Some(checksum) = checksum_of(&present).filter(|_| task == Task::CountOld) {
+                self.graph.sink(&format!("Checksum of {name}"), rows, Arc::new(Blackhole));
+                self.graph.sum_up_sink(checksum);
+            }
         }
     }
 }

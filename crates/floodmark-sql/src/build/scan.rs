@@ -137,6 +137,9 @@ impl Scanned {
         reader: Reader,
     ) -> Stream {
         let reader = self.reader_served(scan, reader, builder.graph.is_live(self.stream));
+        // A temporal join ends a version at its retraction's own time.
+        let repeats_metadata = builder.kept_tables.contains(&table.declaration_index)
+            && (reader == Reader::Retracting || !builder.versioned_tables.contains(&table.declaration_index));
         // The hashes of rows would outlast any time to live.
         let orders_retractions =
             reader == Reader::Retracting && builder.environment.hinted_ttl_ms(None).is_none();
@@ -144,8 +147,15 @@ impl Scanned {
         let (name, spec) = match &self.key {
             Some(key) if reader != Reader::Versions => {
                 let (stream, width) = (self.stream, scan.columns.len());
-                let read =
-                    complete::Changes { stream, name: &self.name, table, columns: &self.columns, width, key };
+                let read = complete::Changes {
+                    stream,
+                    name: &self.name,
+                    table,
+                    columns: &self.columns,
+                    width,
+                    key,
+                    repeats_metadata,
+                };
                 complete::spec(&read, orders_retractions, demand, &builder.environment)
             }
             _ if orders_retractions => retraction_order::spec(self.stream, scan, table, projection, demand),
@@ -173,7 +183,17 @@ pub(super) fn build(
     // The columns that the scan makes: those asked for, and then those that only it needs.
     let keeps_records = builder.drops.keeps_records_of(table);
     let mut made = projection.to_vec();
-    let key = table.primary_key.as_ref().filter(|_| table.may_retract_in_part());
+    let keeps_metadata = builder.kept_tables.contains(&table.declaration_index)
+        && table.has_retractions()
+        && projection.iter().any(|&column| differs_in_retraction(table, column));
+    if keeps_metadata && table.primary_key.is_none() {
+        let problem = error!(
+            Invalid,
+            "the job keeps metadata that a retraction does not repeat, such as 'op_ts'; declare the PRIMARY KEY, by which it is remembered"
+        );
+        builder.check_table::<()>(table, Err(vec![problem]));
+    }
+    let key = table.primary_key.as_ref().filter(|_| table.may_retract_in_part() || keeps_metadata);
     let key: Option<Vec<_>> = key.map(|key| key.iter().map(|&column| place(&mut made, column)).collect());
     let kept = made.clone();
     let watermark = table.watermark.as_ref().map(|watermark| Watermark {
@@ -286,6 +306,16 @@ pub(super) fn build(
     Ok(Scanned { stream, name, columns: kept, key })
 }
 
+fn differs_in_retraction(table: &Table, column: usize) -> bool {
+    match &table.columns[column].source {
+        ColumnSource::Physical => false,
+        ColumnSource::Metadata { key, .. } => table.capabilities.metadata_of_changes.contains(&key.as_str()),
+        ColumnSource::Computed(expr) => {
+            expr.columns().into_iter().any(|read| differs_in_retraction(table, read))
+        }
+    }
+}
+
 /// The ROW columns of which the scan's `expressions` need only some fields, since only the parts `wanted` of them are read.
 fn narrowed_columns(
     table: &Table,
@@ -371,6 +401,29 @@ pub(super) fn accumulated_tables(outputs: &[Output]) -> BTreeSet<usize> {
         |plan: &Plan| matches!(plan.node, Node::Calc { .. } | Node::Union { .. } | Node::Unnest { .. });
     let inputs = plans.into_iter().filter(|plan| !is_stateless(plan)).flat_map(|plan| plan.node.inputs());
     tables_under(inputs)
+}
+
+/// The same for the tables whose rows an operator finds again by their values, when they are retracted.
+pub(super) fn kept_tables(outputs: &[Output]) -> BTreeSet<usize> {
+    let mut kept = std::collections::HashSet::new();
+    let plans = Plan::inputs_first(outputs.iter().map(|output| &output.plan));
+    for plan in plans.iter().rev() {
+        let is_kept = kept.contains(&Arc::as_ptr(plan));
+        let inputs = match &plan.node {
+            Node::ChangelogNormalize { .. } => Vec::new(),
+            Node::Join(Join { strategy: JoinStrategy::Temporal { .. }, left, .. }) => {
+                Vec::from_iter(is_kept.then_some(left))
+            }
+            node if is_kept || !super::order::is_stateless(plan) => node.inputs(),
+            _ => Vec::new(),
+        };
+        kept.extend(inputs.into_iter().map(Arc::as_ptr));
+    }
+    tables_under(
+        plans
+            .into_iter()
+            .filter(|plan| matches!(plan.node, Node::Scan { .. }) && kept.contains(&Arc::as_ptr(plan))),
+    )
 }
 
 /// The same for the tables that a temporal join reads versions of.

@@ -78,6 +78,7 @@ fn add_sink(builder: &mut Builder<'_>, written: &Written<'_>) -> Result<()> {
             let Some(sink) = builder.check_table(&table, sink) else { return Ok(()) };
             let name = builder.unique_name(&table.name);
             builder.graph.sink(&name, stream, sink);
+            super::checksum_of(first).into_iter().for_each(|checksum| builder.graph.sum_up_sink(checksum));
         }
         print_table => to_host(builder, stream, plan, print_table)?,
     }

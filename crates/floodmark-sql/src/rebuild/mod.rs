@@ -11,13 +11,13 @@ use std::sync::Arc;
 use floodmark_base::{Result, bail, error};
 use floodmark_planner::plan::Table;
 use floodmark_planner::{Definition, Environment, Job as Plan, Output};
-use floodmark_runtime::rebuild::{self, Cut, Replay, ReplayProgress, Scope, Step};
+use floodmark_runtime::rebuild::{self, Checksums, Cut, Replay, ReplayProgress, Scope, Step};
 use floodmark_runtime::{Job, Outcome, Settings};
 use floodmark_state::checkpoint::{Checkpoint, CheckpointStore, StoreClient};
 pub(crate) use history::History;
 use history::{Pending, Version};
 
-use crate::build::{Purpose, Stage, hash};
+use crate::build::{Purpose, Stage, checksum_of, hash};
 use crate::resume::first_error;
 use crate::{CompiledJob, Host, Session};
 
@@ -287,6 +287,7 @@ impl Driver<'_> {
         }
         let Rebuild { base, plan, scope, mut history, replays } = rebuild;
         let staged = staged.filter(|_| !replays.is_empty());
+        self.check_old_tables(&scope, &history, &base, staged.as_ref())?;
         history.pending =
             Some(Pending { tables: scope.tables.iter().cloned().collect(), job: self.present.fingerprint() });
         let job = self.compile(Purpose::default(), &plan, |_| {})?;
@@ -301,6 +302,33 @@ impl Driver<'_> {
         self.correct_sinks()?;
         self.host.notice("the rebuild is complete");
         Ok(true)
+    }
+
+    /// Fails if the old queries have given other rows now than they did then.
+    fn check_old_tables(
+        &self,
+        scope: &Scope,
+        history: &History,
+        base: &Checkpoint,
+        staged: Option<&Checkpoint>,
+    ) -> Result<()> {
+        let Some((written, found)) = Checksums::of(Some(base))?.zip(Checksums::of(staged)?) else {
+            return Ok(());
+        };
+        let is_corrected =
+            |name: &str| scope.tables.contains(name) && !history.versions_of(name, &self.present).is_empty();
+        for output in self.job.job.outputs.iter().filter(|output| is_corrected(output.table_name())) {
+            if checksum_of(output).is_some_and(|own| written.get(own.table) != found.get(own.table)) {
+                bail!(
+                    IncompatibleState,
+                    "the rebuild cannot take back the rows that {0} has been given, since the old query gives others now: records \
+                     are gone, state was given up, or results went by the clock. The job's state and output are as they were.\nGive {0} a \
+                     new path or topic, which --rebuild then fills with the whole new table.",
+                    output.table_name()
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Runs a replay unless `staged` is past it, and tells whether it is complete.

@@ -33,8 +33,10 @@ fn result(settings: &str, csv: &str, query: &str) -> Vec<Row> {
 
 #[test]
 fn what_is_wrong_with_a_lookup_table_is_told() {
-    let problems =
-        [("jdbc", "table `d`: the connector 'jdbc' is not supported"), ("stream", "a stream of the program")];
+    let problems = [
+        ("hbase", "table `d`: the connector 'hbase' is not supported"),
+        ("stream", "a stream of the program"),
+    ];
     for (connector, problem) in problems {
         let script = format!(
             "{} CREATE TABLE d (k INT) WITH ('connector' = '{connector}');

@@ -45,9 +45,7 @@ impl<T: Data> DataStream<T> {
                     answer.map_err(|_| error!(Function, "a request has had no answer within {timeout:?}"))?;
                 answer.map(|result| Stamped(result, timestamp)).map_err(|cause| function_error(cause.into()))
             };
-            runtime.block_on(
-                stream::iter(records).map(|record| answer(record)).buffered(capacity.max(1)).try_collect(),
-            )
+            runtime.block_on(stream::iter(records).map(&answer).buffered(capacity.max(1)).try_collect())
         });
         let factory = Box::new(move |_: &_, _: &_| {
             Box::new(AsyncStep { run: Arc::clone(&run), runtime: None }) as Box<dyn Step>

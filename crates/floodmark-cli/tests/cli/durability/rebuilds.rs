@@ -123,3 +123,41 @@ fn a_source_without_its_past_is_named_before_anything_changes() {
     let partial = run(&project, "next.sql", "--rebuild=partial --output jsonl").exits(0);
     assert_eq!(json_lines(&partial.stdout).last().unwrap()["row"]["result"], 23);
 }
+
+#[test]
+fn rows_that_cannot_be_found_again_are_not_guessed() {
+    let (project, reference) = edited();
+    let project = project.with("between.sql", reference.read("job.sql").replace("SUM(id)", "MAX(id)"));
+    run(&project, "between.sql", "--set execution.state-recovery.ignore-unclaimed-state=true").exits(0);
+    let before = totals(&project);
+    assert_contains(
+        &run(&project, "next.sql", "--rebuild").exits(2).stderr,
+        &["cannot take back", "new path"],
+    );
+    assert_eq!(totals(&project), before);
+
+    let project = project.with("next.sql", reference.read("job.sql").replace("'totals'", "'anew'"));
+    run(&project, "next.sql", "--rebuild").exits(0);
+    std::fs::remove_dir_all(project.path().join("totals")).unwrap();
+    std::fs::rename(project.path().join("anew"), project.path().join("totals")).unwrap();
+    assert_same_output(&project, &reference);
+}
+
+#[test]
+fn a_window_is_not_written_again_when_a_shorter_delay_leaps_past_the_old_watermark() {
+    let script = |delay: u8| {
+        format!(
+            "CREATE TABLE s (t INT, ts AS TO_TIMESTAMP_LTZ(t, 0), WATERMARK FOR ts AS ts - INTERVAL '{delay}' SECOND)
+             WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'csv', 'source.monitor-interval' = '20 ms');
+             CREATE TABLE sums (t INT) WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv');
+             INSERT INTO sums SELECT SUM(t) FROM TUMBLE(TABLE s, DESCRIPTOR(ts), INTERVAL '10' SECOND) GROUP BY window_start, window_end;"
+        )
+    };
+    let project = Project::new(&script(8)).with("next.sql", script(1)).with("in/a", "1\n20\n");
+    run(&project, "job.sql", "--set floodmark.stop-after-records=2").exits(0);
+    let project = project.with("in/a", "1\n20\n40\n");
+    let job = project.start(&format!("run next.sql --checkpoints state --rebuild {SMALL_STEPS}"));
+    crate::support::eventually(|| committed(&project).contains(&": 20".to_owned()).then_some(()));
+    job.stop_with("TERM").exits(0);
+    assert_eq!(committed(&project), [": 1", ": 20"]);
+}

@@ -33,6 +33,8 @@ pub(super) struct TableProgress {
     pub(super) ranges: Vec<KeyRange>,
     /// Of the columns that have been read, by their declared names.
     pub(super) kinds: BTreeMap<String, Kind>,
+    /// Their [numbers](crate::database::schema::ServerColumn::number).
+    pub(super) numbers: BTreeMap<String, i16>,
 }
 
 /// The keys that one snapshot has given. They start after those of the range before.
@@ -58,6 +60,12 @@ pub(in crate::database) struct OpenTransactions {
     pub(in crate::database) open: Vec<u32>,
 }
 
+impl CdcCursor {
+    pub(in crate::database) fn has_table(&self, name: &TableName) -> bool {
+        self.tables.contains_key(name)
+    }
+}
+
 impl Visibility {
     pub(super) fn has_seen(&self, transaction: &Transaction) -> bool {
         let was_open = |all: &OpenTransactions| {
@@ -80,6 +88,30 @@ impl TableProgress {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_stored_form_stays() {
+        let visibility = Visibility { before: 9, except: Some(OpenTransactions { next: 8, open: vec![7] }) };
+        let table = TableProgress {
+            needs_snapshot: true,
+            ranges: vec![KeyRange { last_key: Some(vec![b"k".into()]), visibility }],
+            kinds: [("a".into(), Kind::Array(Box::new(Kind::Instant(6))))].into(),
+            numbers: [("a".into(), 1)].into(),
+        };
+        let tables = [(TableName::new("s", "t"), table)].into();
+        let cursor = CdcCursor {
+            rows: 1,
+            position: Some(2),
+            events: 3,
+            time: 2,
+            server_id: "i".into(),
+            log_name: "l".into(),
+            has_made_slot: true,
+            tables,
+        };
+        let stored = b"\x01\x01\x02\x03\x04\x01i\x01l\x01\x01\x01s\x01t\x01\x01\x01\x01\x01k\x09\x01\x08\x01\x07\x01\x01a\x10\x0f\x06\x01\x01a\x02";
+        assert_eq!(crate::write_cursor(&cursor).unwrap()[1..], stored[..]);
+    }
 
     #[test]
     fn a_snapshot_sees_what_had_ended_also_where_ids_wrap_around() {

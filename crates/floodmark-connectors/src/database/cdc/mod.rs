@@ -67,6 +67,7 @@ impl ConnectorFactory for Cdc {
                 ChangelogMode::Retract { has_full_old_rows: true }
             },
             progress_metadata: Some(batch::COMMIT_TIME),
+            metadata_of_changes: &[batch::COMMIT_TIME, "row_kind"],
             exclusive_option: (self.0 == Dialect::Postgres).then_some("slot.name"),
             ..of_format
         }

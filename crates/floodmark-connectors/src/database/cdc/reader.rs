@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use floodmark_base::{Result, bail, error};
+use floodmark_base::{Result, error};
 use floodmark_runtime::Context;
 
 use super::batch::Batch;
@@ -67,17 +67,11 @@ impl Reader<'_> {
             (&mut self.cursor.tables.entry(table.clone()).or_default().kinds, &self.settings.fields);
         for (field, kind) in fields.iter().zip(kinds) {
             let change = match (known.get(&field.name), kind) {
-                (Some(_), None) => "has been dropped or renamed".to_owned(),
-                (Some(old), Some(new)) if !old.is_like(new) => {
-                    format!("has changed its type, from {old:?} to {new:?}")
-                }
+                (Some(_), None) => "has been dropped or renamed",
+                (Some(old), Some(new)) if !old.is_like(new) => "has changed its type",
                 _ => continue,
             };
-            bail!(
-                Data,
-                "the column `{}` of {table} {change}, and the log does not say what became of its values; stop using it, or start the job afresh",
-                field.name
-            );
+            return Err(setup::lost_column(table, &field.name, change));
         }
         known.extend(
             fields.iter().zip(kinds).filter_map(|(field, kind)| Some((field.name.clone(), kind.clone()?))),

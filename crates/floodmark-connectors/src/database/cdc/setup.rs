@@ -1,7 +1,7 @@
 //! What is settled with the server on each connection, before any row is read.
 
-use floodmark_base::error;
 use floodmark_base::options::closest;
+use floodmark_base::{Error, error};
 
 use super::cursor::{CdcCursor, TableProgress};
 use super::log::{Log, Problems};
@@ -10,7 +10,7 @@ use crate::database::address::Dialect;
 use crate::database::connection::{Attempt, Connection, Failure};
 use crate::database::mysql::Binlog;
 use crate::database::postgres::Wal;
-use crate::database::schema::ServerTable;
+use crate::database::schema::{ServerTable, TableName};
 use crate::database::select::{Condition, Select};
 
 pub(super) fn log_of(settings: &Settings) -> Box<dyn Log + '_> {
@@ -109,7 +109,13 @@ pub(super) fn position(
             needs_snapshot: settings.startup.takes_snapshot(),
             ..TableProgress::default()
         };
-        cursor.tables.entry(table.name.clone()).or_insert_with(new);
+        let numbers = &mut cursor.tables.entry(table.name.clone()).or_insert_with(new).numbers;
+        for name in settings.column_names() {
+            let Some(number) = table.columns[table.column(&name)?].number else { continue };
+            if *numbers.entry(name.clone()).or_insert(number) != number {
+                return Err(lost_column(&table.name, &name, "has been dropped or renamed").into());
+            }
+        }
     }
     if let Some(gone) = cursor.tables.keys().find(|name| {
         settings.pattern.matches(name)
@@ -119,4 +125,25 @@ pub(super) fn position(
         return Err(super::tail::unlogged(gone, "DROP or RENAME").into());
     }
     Ok(())
+}
+
+/// Looks for the changes to the tables that leave no trace in the log.
+pub(super) fn check_again(
+    server: &mut dyn Connection,
+    settings: &Settings,
+    tables: &[ServerTable],
+    cursor: &mut CdcCursor,
+) -> Attempt<()> {
+    let present = tables
+        .iter()
+        .filter_map(|table| server.describe(&table.name).transpose())
+        .collect::<Attempt<Vec<_>>>()?;
+    position(server, settings, &present, cursor)
+}
+
+pub(super) fn lost_column(table: &TableName, column: &str, change: &str) -> Error {
+    error!(
+        Data,
+        "the column `{column}` of {table} {change}, and the log does not say what became of its values; stop using it, or start the job afresh"
+    )
 }

@@ -9,13 +9,15 @@ use floodmark_expr::RowKind;
 use floodmark_time::EpochMillis;
 
 use super::batch::Batch;
+use super::cursor::KeyRange;
 use super::log::{Capture, Changes, Event, Log, LogReader, LoggedTable, Position, Transaction};
 use super::options::{SKIPPED_OPERATIONS, Startup};
 use super::reader::Reader;
-use super::setup::log_of;
+use super::setup::{self, log_of};
 use crate::database::address::Dialect;
 use crate::database::cells::{Cells, Key};
 use crate::database::connection::{Attempt, Connection, Failure};
+use crate::database::decode::Decoder;
 use crate::database::schema::{Kind, ServerTable, TableName};
 use crate::database::select::{Condition, Select};
 
@@ -23,6 +25,9 @@ use crate::database::select::{Condition, Select};
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A commit takes its time a moment before it is in the log. One that takes longer gets a later time.
 const COMMIT_MARGIN_MS: i64 = 250;
+/// PostgreSQL's log does not show changes of a publication or of columns. With many tables, it is asked less often.
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const REST_PER_CHECK: u32 = 50;
 const IDLE_WAIT: Duration = Duration::from_millis(50);
 const BUSY_WAIT: Duration = Duration::from_millis(1);
 
@@ -79,7 +84,14 @@ impl<'a, 'o> Tail<'a, 'o> {
             &cancel,
         )?;
         let (mut events, mut next_poll) = (Vec::new(), Instant::now());
+        let mut next_check =
+            (settings.address.dialect == Dialect::Postgres).then(|| Instant::now() + CHECK_INTERVAL);
         while !cancel() {
+            if next_check.is_some_and(|due| Instant::now() >= due) {
+                let start = Instant::now();
+                setup::check_again(server, &settings, self.tables, &mut self.reader.cursor)?;
+                next_check = Some(Instant::now() + CHECK_INTERVAL.max(start.elapsed() * REST_PER_CHECK));
+            }
             if Instant::now() >= next_poll {
                 self.poll(server, log.as_ref(), stream.as_mut())?;
                 next_poll = Instant::now() + POLL_INTERVAL;
@@ -124,7 +136,7 @@ impl<'a, 'o> Tail<'a, 'o> {
         self.reader.cursor.time = self.reader.cursor.time.max(time);
         let settings = &self.reader.settings;
         let (fields, zone) = (settings.fields.clone(), settings.zone);
-        let decoder = crate::database::decode::Decoder {
+        let decoder = Decoder {
             table: settings.pattern.text.clone(),
             kinds: vec![Kind::Text; fields.len()],
             fields,
@@ -157,7 +169,7 @@ impl<'a, 'o> Tail<'a, 'o> {
                 if Some(position) > cursor.position {
                     (cursor.position, cursor.events, self.events) =
                         (Some(position), cursor.events - self.events, 0);
-                    let is_past = |range: &super::cursor::KeyRange| range.visibility.before <= position;
+                    let is_past = |range: &KeyRange| range.visibility.before <= position;
                     cursor
                         .tables
                         .values_mut()

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use floodmark_base::options::Options;
 use floodmark_base::{Result, bail, error};
-use floodmark_expr::{Field, Rows, Value, build_array};
+use floodmark_expr::{DataType, Field, Rows, TypeKind, Value, build_array};
 use floodmark_runtime::Context;
 
 use super::Declared;
 use crate::database::cells::Cells;
 use crate::database::connection::{Attempt, Connection, Failure};
-use crate::database::schema::ServerTable;
+use crate::database::schema::{Kind, ServerTable};
 use crate::database::select::{Condition, Select};
 use crate::database::session::Session;
 use crate::table::{LOOKUP_CACHE, Lookup, LookupQuery, TableContext};
@@ -143,6 +143,19 @@ impl JdbcLookup {
     }
 }
 
+/// Whether several of the server's values are read as one.
+fn is_rounded(kind: &Kind, declared: &DataType) -> bool {
+    match (kind, &declared.kind) {
+        (Kind::Decimal(Some(own)), TypeKind::Decimal { scale, .. }) => own > scale,
+        (
+            Kind::Timestamp(own) | Kind::Instant(own),
+            TypeKind::Timestamp(digits) | TypeKind::TimestampLtz(digits),
+        ) => own.div_ceil(3) > digits.div_ceil(3).max(1),
+        (Kind::Double, TypeKind::Float) | (Kind::Timestamp(_) | Kind::Instant(_), TypeKind::Date) => true,
+        _ => false,
+    }
+}
+
 impl Lookup for JdbcLookup {
     fn open(&self, context: &Context) -> Result<LookupQuery> {
         let mut sessions: Vec<_> = (0..CONNECTIONS)
@@ -150,6 +163,15 @@ impl Lookup for JdbcLookup {
             .collect();
         let (table, columns) = sessions[0].once(|server| self.declared.find(server))?;
         let key = table.columns(self.keys.iter().map(|field| &field.name))?;
+        if let Some((field, _)) = self.declared.fields.iter().zip(&columns).find(|(field, column)| {
+            key.contains(column) && is_rounded(&table.columns[**column].kind, &field.data_type)
+        }) {
+            bail!(
+                Invalid,
+                "`{}` is rounded when it is read, so it cannot be looked up; declare it as `floodmark init` does, or set '{LOOKUP_CACHE}' = 'FULL'",
+                field.name
+            );
+        }
         let cache =
             self.cache.map(|limits| Cache { limits, keys: HashMap::new(), rows: 0, rows_after_sweep: 0 });
         let mut querier = Querier { lookup: self.clone(), table, columns, key, sessions, cache };

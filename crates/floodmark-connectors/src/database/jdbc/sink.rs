@@ -154,7 +154,7 @@ impl Sink for JdbcSink {
                 control: context.control.clone(),
             }
         } else {
-            Route::Direct { session, target }
+            Route::Direct { session: Box::new(session), target }
         };
         Ok(Box::new(Writer {
             changes: Changes::new(settings.destination.columns.len()),
@@ -195,7 +195,7 @@ impl Sink for JdbcSink {
 }
 
 enum Route {
-    Direct { session: Session, target: Target },
+    Direct { session: Box<Session>, target: Target },
     Behind { pending: Pending, committer: Arc<Mutex<Option<Committer>>>, control: Control },
 }
 
@@ -274,5 +274,25 @@ impl SinkWriter for Writer {
             }
             _ => Ok(None),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_output_is_read() {
+        let stored = b"\x01j\x05\x06\x01s\x01t\x02\x01a\x01b\x01\x00\x01\x02\x01\x017\x02\x01\x81\x80\x80\x80\x08\x01\x01";
+        let Pending { id, destination, batches } = postcard::from_bytes(stored).unwrap();
+        assert_eq!((&*id.sink, id.run, id.checkpoint), ("j", 5, 6));
+        assert_eq!(
+            (destination.table.to_string(), destination.columns.concat(), destination.key),
+            ("s.t".into(), "ab".into(), vec![0])
+        );
+        assert_eq!(
+            (Vec::from_iter(batches[0].rows.row(0)), &batches[0].is_deletion[..]),
+            (vec![Some(&b"7"[..]), None], &[true][..])
+        );
     }
 }

@@ -15,7 +15,7 @@ use mysql_async::{BinlogStream, BinlogStreamRequest};
 use super::Client;
 use super::log::{file_name, parse_position};
 use super::rows::{Charsets, Layout};
-use super::statements::unlogged_change;
+use super::statements::{removed_columns, unlogged_change};
 use crate::database::cdc::log::{Capture, Event, LogReader, Position, Transaction};
 use crate::database::connection::{Attempt, Connection, Driver, Failure};
 use crate::database::schema::TableName;
@@ -194,6 +194,12 @@ impl Decoder {
                     unlogged_change(&sql, &query.schema())
                         .map(|(statement, tables)| Event::Unlogged { tables, statement }),
                 );
+                events.extend(removed_columns(&sql, &query.schema()).map(|(table, removed)| {
+                    let wanted = self.capture.columns_of(&table).unwrap_or_default();
+                    let lost = wanted.iter().find(|name| removed.iter().any(|own| own.eq_ignore_ascii_case(name)));
+                    let reason = |name| format!("the column `{name}` has been dropped or renamed; stop using it, or start the job afresh");
+                    lost.map(reason).map_or(Event::Other, |reason| Event::Unreadable { table, reason })
+                }));
                 if stands_alone {
                     self.end_transaction(events);
                 }

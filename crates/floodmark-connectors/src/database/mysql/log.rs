@@ -90,7 +90,7 @@ impl Binlog<'_> {
         for column in
             read.into_iter().map(|column| &table.columns[column]).filter(|column| column.kind == Kind::Other)
         {
-            problems.add(format!("the type of `{}` in {name} cannot be read from the log", column.name));
+            problems.add(format!("the type of `{}` in {name} cannot be read from the log; do not use that column, or make it a CHAR", column.name));
         }
         let cascades = Regex::new(r"ON (DELETE|UPDATE) (CASCADE|SET NULL)")
             .map_err(|cause| error!(Internal, "{cause}"))?;

@@ -122,7 +122,7 @@ impl Bound {
 impl Parameters for Bound {
     fn value(&mut self, column: &ServerColumn, text: &[u8]) -> String {
         self.add(column, Some(text));
-        if matches!(column.kind, Kind::Decimal(_)) { column.cast("?") } else { "?".to_owned() }
+        if matches!(column.kind, Kind::Decimal(_) | Kind::Float) { column.cast("?") } else { "?".to_owned() }
     }
 
     /// The last row is repeated up to a round number, so that few statements are prepared.
@@ -147,17 +147,34 @@ fn write_statement(
     bound: &mut Bound,
 ) -> String {
     let name = table.name.quoted(Mysql);
+    let is_text = |column: &usize| table.columns[*column].kind == Kind::Text;
     if is_deletion {
-        return format!(
+        let mut sql = format!(
             "DELETE FROM {name} WHERE {}",
             Condition::In(columns.to_vec(), rows.clone()).sql(table, Mysql, bound)
         );
+        // The row of a key that the column's collation takes for equal may have been written first, by another worker.
+        if columns.iter().any(is_text) {
+            let exact = |column: &usize| match table.list(&[*column], Mysql) {
+                name if is_text(column) => format!("CONVERT({name} USING utf8mb4) COLLATE utf8mb4_bin"),
+                name => name,
+            };
+            let described: Vec<_> = columns.iter().map(|&column| &table.columns[column]).collect();
+            sql += &format!(
+                " AND ({}) IN ({})",
+                Vec::from_iter(columns.iter().map(exact)).join(", "),
+                bound.rows(&described, rows)
+            );
+        }
+        return sql;
     }
     for row in 0..rows.len() {
         columns.iter().zip(rows.row(row)).for_each(|(&column, text)| bound.add(&table.columns[column], text));
     }
     let tuples = vec![format!("({})", vec!["?"; columns.len()].join(",")); rows.len()].join(",");
-    let updated = columns.iter().filter(|column| !key.contains(column) || key.len() == columns.len());
+    let updated = columns
+        .iter()
+        .filter(|column| !key.contains(column) || is_text(column) || key.len() == columns.len());
     let updates: Vec<_> =
         updated.map(|&column| format!("{0} = VALUES({0})", table.list(&[column], Mysql))).collect();
     let conflict = if key.is_empty() {
@@ -240,7 +257,7 @@ impl Connection for Client {
         while start < rows.len() {
             // Powers of two, so that few statements are prepared.
             let mut count =
-                1 << (rows.len() - start).min(STATEMENT_ROWS).min(MAX_PARAMETERS / columns.len()).ilog2();
+                1 << (rows.len() - start).min(STATEMENT_ROWS).min(MAX_PARAMETERS / 2 / columns.len()).ilog2();
             let mut part = rows.select(&Vec::from_iter(start..start + count), &columns);
             while count > 1 && part.size_bytes() > STATEMENT_BYTES {
                 count /= 2;

@@ -11,17 +11,63 @@ static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(r#"(?s)/\*.*?\*/|(?:--\s|#)[^\n]*|'(?:[^'\\]|\\.)*'|(`(?:[^`]|``)*`|"[^"]*"|[\w$]+|\S)"#).ok()
 });
 
+fn tokens(sql: &str) -> Vec<&str> {
+    let mut tokens: Vec<_> = TOKEN
+        .iter()
+        .flat_map(|token| token.captures_iter(sql))
+        .filter_map(|found| Some(found.get(1)?.as_str()))
+        .collect();
+    // MariaDB's `SET STATEMENT ... FOR`.
+    if tokens.first().is_some_and(|first| first.eq_ignore_ascii_case("SET")) {
+        tokens.drain(
+            ..tokens.iter().position(|token| token.eq_ignore_ascii_case("FOR")).map_or(0, |index| index + 1),
+        );
+    }
+    tokens
+}
+
+fn unquoted(token: &str) -> String {
+    match token.strip_prefix('`').and_then(|rest| rest.strip_suffix('`')) {
+        Some(name) => name.replace("``", "`"),
+        None => token.trim_matches('"').to_owned(),
+    }
+}
+
+/// The table of an `ALTER TABLE`, and the columns that it drops or renames.
+pub(super) fn removed_columns(sql: &str, database: &str) -> Option<(TableName, Vec<String>)> {
+    let is = |token: &str, word: &str| token.eq_ignore_ascii_case(word);
+    let mut tokens = tokens(sql);
+    tokens.retain(|token| !["COLUMN", "IF", "EXISTS"].iter().any(|word| is(token, word)));
+    let table = match tokens[..] {
+        [verb, object, ..] if !is(verb, "ALTER") || !is(object, "TABLE") => return None,
+        [_, _, schema, ".", name, ..] => TableName::new(&unquoted(schema), &unquoted(name)),
+        [_, _, name, ..] => TableName::new(database, &unquoted(name)),
+        _ => return None,
+    };
+    let removed = (1..tokens.len()).filter(|&index| {
+        let keeps_name =
+            tokens.get(index + 1).is_some_and(|next| is(&unquoted(next), &unquoted(tokens[index])));
+        is(tokens[index - 1], "DROP")
+            || is(tokens[index - 1], "RENAME")
+            || (is(tokens[index - 1], "CHANGE") && !keeps_name)
+    });
+    let is_keyword = |token: &&str| {
+        ["CHECK", "CONSTRAINT", "DEFAULT", "FOREIGN", "INDEX", "KEY", "PARTITION", "PRIMARY"]
+            .iter()
+            .any(|word| is(token, word))
+    };
+    Some((
+        table,
+        removed.map(|index| tokens[index]).filter(|token| !is_keyword(token)).map(unquoted).collect(),
+    ))
+}
+
 /// The kind of such a statement, and all in it that may name a table. `database` is the session's.
 pub(super) fn unlogged_change(sql: &str, database: &str) -> Option<(&'static str, Vec<TableName>)> {
-    let tokens: Vec<_> =
-        TOKEN.as_ref()?.captures_iter(sql).filter_map(|found| Some(found.get(1)?.as_str())).collect();
+    let tokens = tokens(sql);
     let words: Vec<_> = tokens.iter().map(|token| token.to_ascii_uppercase()).collect();
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let has = |phrase: &[&str]| words.windows(phrase.len()).any(|own| own == phrase);
-    let unquoted = |token: &str| match token.strip_prefix('`').and_then(|rest| rest.strip_suffix('`')) {
-        Some(name) => name.replace("``", "`"),
-        None => token.trim_matches('"').to_owned(),
-    };
     let name_at = |index: usize| match tokens.get(index..)? {
         _ if index > 0 && tokens[index - 1] == "." => None,
         [schema, ".", name, ..] => Some(TableName { schema: unquoted(schema), name: unquoted(name) }),
@@ -71,6 +117,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn dropped_and_renamed_columns_are_found() {
+        let sql = "alter table e.t drop a, DROP INDEX b, change c `c` int, CHANGE COLUMN d e INT, rename column `f` to g";
+        assert_eq!(
+            removed_columns(sql, "d"),
+            Some((TableName::new("e", "t"), ["a", "d", "f"].map(str::to_owned).into()))
+        );
+    }
+
+    #[test]
     fn only_statements_that_move_rows_are_found() {
         for (sql, expected) in [
             ("/* app */ truncate t", "d.t"),
@@ -81,6 +136,7 @@ mod tests {
             ("DELETE FROM t WHERE a IN (SELECT a FROM u)", "d.t"),
             ("DROP DATABASE IF EXISTS e", "e."),
             ("ALTER TABLE t ADD c INT COMMENT 'drop partition', RENAME COLUMN a TO b", ""),
+            ("SET STATEMENT max_statement_time = 9 FOR TRUNCATE t", "d.t"),
             ("DROP TEMPORARY TABLE t", ""),
             ("CREATE TABLE u LIKE t", ""),
         ] {

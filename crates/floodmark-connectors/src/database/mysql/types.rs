@@ -44,7 +44,8 @@ fn cast(kind: &Kind, name: &str, charset: &str, collation: &str) -> [String; 2] 
         }
         Kind::Integer | Kind::Bits(_) => "DECIMAL(20)".to_owned(),
         Kind::Decimal(scale) => format!("DECIMAL(65, {})", scale.unwrap_or(0)),
-        Kind::Float | Kind::Double => "DOUBLE".to_owned(),
+        Kind::Float => "FLOAT".to_owned(),
+        Kind::Double => "DOUBLE".to_owned(),
         Kind::Date | Kind::Timestamp(_) | Kind::Instant(_) => "DATETIME(6)".to_owned(),
         Kind::Time(_) => "TIME(6)".to_owned(),
         Kind::Other => name.to_owned(),
@@ -80,6 +81,7 @@ pub(super) fn describe(connection: &mut dyn Connection, name: &TableName) -> Att
                 data_type: DataType::new(declared).with_nullable(is_nullable),
                 cast,
                 is_generated: false,
+                number: None,
             }
         };
     let columns: Vec<_> = connection.rows(sql, &parameters)?.into_iter().map(column).collect();

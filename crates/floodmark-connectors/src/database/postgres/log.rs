@@ -54,8 +54,13 @@ impl Wal<'_> {
     }
 
     /// Makes the publication have all changes of the tables.
-    fn publish(&self, server: &mut dyn Connection, publication: &str, tables: &[ServerTable]) -> Attempt<()> {
-        let quoted = Postgres.quote(publication);
+    fn publish(
+        &self,
+        server: &mut dyn Connection,
+        cursor: &CdcCursor,
+        tables: &[ServerTable],
+    ) -> Attempt<()> {
+        let (publication, quoted) = (&cursor.log_name, Postgres.quote(&cursor.log_name));
         let sql = "SELECT schemaname, tablename, to_jsonb(p) ->> 'rowfilter', to_jsonb(p) ->> 'attnames' FROM pg_publication_tables p WHERE pubname = $1";
         let published: Vec<[String; 4]> = server.rows(sql, &[publication.as_bytes()])?;
         let mut missing = Vec::new();
@@ -64,6 +69,9 @@ impl Wal<'_> {
                 .iter()
                 .find(|[schema, name, ..]| (schema, name) == (&table.name.schema, &table.name.name))
             else {
+                if cursor.has_table(&table.name) {
+                    return Err(error!(Data, "{} has been made anew, or has left the publication {quoted}, so changes are lost; start the job afresh", table.name).into());
+                }
                 missing.push(table.name.quoted(Postgres));
                 continue;
             };
@@ -224,7 +232,7 @@ impl Log for Wal<'_> {
             )
             .into());
         }
-        self.publish(server, &cursor.log_name, tables)?;
+        self.publish(server, cursor, tables)?;
         cursor.has_made_slot = existing.is_none();
         match existing {
             Some(_) if self.0.startup == Startup::Latest => Ok(self.end(server)?.0),
@@ -248,7 +256,7 @@ impl Log for Wal<'_> {
             Some(confirmed) if confirmed > position => {
                 format!("has been moved to {} by a later run or another job", show_position(confirmed))
             }
-            Some(_) => return self.publish(server, &cursor.log_name, tables),
+            Some(_) => return self.publish(server, cursor, tables),
         };
         let (slot, position) = (&self.0.slot, show_position(position));
         Err(error!(

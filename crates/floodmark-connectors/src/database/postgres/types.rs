@@ -72,14 +72,15 @@ pub(super) fn describe(connection: &mut dyn Connection, name: &TableName) -> Att
     let sql = "SELECT nspname, attname, atttypid::text, atttypmod::text, attnotnull::text, attgenerated::text,
                    format_type(CASE typtype WHEN 'd' THEN typbasetype ELSE atttypid END, -1),
                    NULLIF(attcollation, 0)::regcollation::text,
-                   (SELECT array_position((indkey::int2[])[:indnkeyatts - 1], attnum) FROM pg_index WHERE indrelid = attrelid AND indisprimary)::text
+                   (SELECT array_position((indkey::int2[])[:indnkeyatts - 1], attnum) FROM pg_index WHERE indrelid = attrelid AND indisprimary)::text,
+                   attnum::text
                FROM pg_attribute JOIN pg_class c ON c.oid = attrelid JOIN pg_namespace n ON n.oid = relnamespace
                JOIN pg_type t ON t.oid = atttypid
                WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
-    let rows: Vec<[String; 9]> = connection.rows(sql, &[name.quoted(Postgres).as_bytes()])?;
+    let rows: Vec<[String; 10]> = connection.rows(sql, &[name.quoted(Postgres).as_bytes()])?;
     let Some([schema, ..]) = rows.first() else { return Ok(None) };
     let (name, mut columns, mut key) = (TableName::new(schema, &name.name), Vec::new(), Vec::new());
-    for [_, name, oid, modifier, not_null, generated, sql_type, collation, place_in_key] in rows {
+    for [_, name, oid, modifier, not_null, generated, sql_type, collation, place_in_key, number] in rows {
         let (kind, data_type) =
             map_type(connection, oid.parse().unwrap_or(0), modifier.parse().unwrap_or(-1))?;
         key.extend(place_in_key.parse::<i32>().ok().map(|place| (place, columns.len())));
@@ -92,6 +93,7 @@ pub(super) fn describe(connection: &mut dyn Connection, name: &TableName) -> Att
             data_type: data_type.with_nullable(not_null != "true"),
             cast: ["CAST(".to_owned(), format!(" AS {sql_type}){collation}")],
             is_generated: !generated.is_empty(),
+            number: number.parse().ok(),
         });
     }
     key.sort_unstable();

@@ -12,6 +12,7 @@
 //!
 //! The front end makes the graph of each run, since only it can plan the query as it was.
 
+mod checksums;
 mod cut;
 mod publishing;
 mod replay;
@@ -19,6 +20,7 @@ mod scope;
 
 use std::sync::Arc;
 
+pub use checksums::{Checksum, Checksums};
 pub use cut::Cut;
 pub(super) use cut::{PartitionCut, READ_SO_FAR, ReadSoFar};
 pub use publishing::publish;

@@ -7,6 +7,7 @@ use floodmark_state::checkpoint::{Checkpoint, CheckpointStore, Section};
 use floodmark_state::store::{SAVEPOINT, crash_point};
 use floodmark_state::stored_files;
 
+use super::checksums::CHECKSUMS;
 use super::{READ_SO_FAR, Scope};
 use crate::Job;
 use crate::engine::fit::Fit;
@@ -35,7 +36,7 @@ pub fn publish(
     base.sections.retain(|section| match section.name.split_once('/') {
         Some((SINK, _)) => true,
         Some((kind, name)) => present.contains(name) && !is_rebuilt(kind, name),
-        None => [RUN, COMMITTED, SAVEPOINT, TIME].contains(&section.name.as_str()),
+        None => [RUN, CHECKSUMS, COMMITTED, SAVEPOINT, TIME].contains(&section.name.as_str()),
     });
     let mut rebuilt = staged.unwrap_or_default().sections;
     rebuilt.retain(|section| section.name.split_once('/').is_some_and(|(kind, name)| is_rebuilt(kind, name)));

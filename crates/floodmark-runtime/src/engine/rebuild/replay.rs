@@ -100,7 +100,7 @@ impl Replay {
             staged.sections.retain(|section| match section.name.split_once('/') {
                 Some((READ_SO_FAR, _)) => false,
                 Some((_, name)) if name.starts_with(CORRECTIONS) => true,
-                _ => self.continues,
+                _ => self.continues || section.name == super::checksums::CHECKSUMS,
             });
         }
         Ok(())
