@@ -43,7 +43,7 @@
 //! | test without threads | [`testing`] |
 //!
 //! The cargo features `cluster`, `dashboard`, `kafka`, `s3` and `sql` add several machines, a live page with
-//! metrics, Kafka, checkpoints in S3 and Flink SQL. None is on by default.
+//! metrics, Kafka, databases, asynchronous requests, checkpoints in S3 and Flink SQL. None is on by default.
 #![warn(missing_docs, missing_debug_implementations)]
 
 /// Implements `Debug` for a type whose insides are not for users, whatever its parameters are.

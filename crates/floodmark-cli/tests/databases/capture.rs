@@ -158,9 +158,13 @@ fn a_quiet_table_does_not_stall_a_temporal_join(kind: Kind) {
         database.cdc("items"),
         database.cdc("sales")
     ));
-    database.sql("INSERT INTO sales VALUES (1, 1)");
+    // The sale's item is at the very end of a snapshot of several batches.
+    database.sql(&format!(
+        "INSERT INTO sales VALUES (1, 1); INSERT INTO items SELECT -n, 'other' FROM {}",
+        Database::numbers(kind, 5000)
+    ));
     let job = started(&project);
-    database.sql("UPDATE items SET name = 'second'");
+    database.sql("UPDATE items SET name = 'second' WHERE id = 1");
     database.sql("INSERT INTO sales VALUES (2, 1)");
     assert_eq!(
         table_of(&job.stdout.wait_for("second\"}}\n")),

@@ -34,7 +34,7 @@ fn a_scan_gives_the_same_rows_with_pushed_filters_partitions_and_restarts(kind: 
     let run = |options: &str, query: &str| {
         table_of(&Project::new(&script(options, query)).run("run job.sql --output jsonl").exits(0).stdout)
     };
-    let partitioned = ", 'scan.partition.column' = 'id', 'scan.partition.num' = '7', 'scan.partition.lower-bound' = '0', 'scan.partition.upper-bound' = '3000'";
+    let partitioned = ", 'scan.partition.column' = 'id', 'scan.partition.num' = '700', 'scan.partition.lower-bound' = '0', 'scan.partition.upper-bound' = '3000'";
     for filter in [
         "name = 'a1' AND 100 > id",
         "price >= 0.75 OR id IN (1, 3000000000)",

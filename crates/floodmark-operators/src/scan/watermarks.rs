@@ -20,6 +20,8 @@ pub struct Generator {
     pub expression: Evaluator,
     /// The columns that anyone reads after it.
     pub kept: Vec<usize>,
+    /// Whether rows at time 0 are those of a snapshot, which must all be there before the watermark passes them.
+    pub has_snapshot: bool,
 }
 
 impl WatermarkGenerator for Generator {
@@ -34,6 +36,15 @@ impl WatermarkGenerator for Generator {
                 .map(|(&value, is_valid)| if is_valid { value } else { i64::MIN })
                 .collect(),
             None => values,
+        };
+        let values = if self.has_snapshot && times.contains(&0) {
+            times
+                .iter()
+                .zip(values.iter())
+                .map(|(&time, &value)| if time == 0 { i64::MIN } else { value })
+                .collect()
+        } else {
+            values
         };
         let mut columns = rows.select(&self.kept);
         let Some(has_time) = rows.column(self.time_column).nulls().filter(|valid| valid.null_count() > 0)

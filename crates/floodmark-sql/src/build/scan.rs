@@ -288,6 +288,7 @@ pub(super) fn build(
                 time_type: table.columns[made[column]].column.data_type.clone(),
                 expression: Evaluator::new(&expression, &session)?,
                 kept: (0..kept.len()).collect(),
+                has_snapshot: options.watermarks.progress_delay.is_some(),
             };
             let mut spec = WatermarkSpec::new(options.watermarks, move |_| Ok(Box::new(generator.clone())));
             if is_registered {

@@ -2,6 +2,8 @@
 #![expect(clippy::unwrap_used, reason = "a test may panic")]
 
 mod advice;
+#[cfg(feature = "async-io")]
+mod async_io;
 mod checkpoints;
 #[cfg(feature = "cluster")]
 mod cluster;

@@ -46,7 +46,11 @@ const SCANNING: OptionGroup = OptionGroup {
             Text,
             "An integer column, whose ranges are read over a connection each",
         ),
-        OptionSpec::new("scan.partition.num", Integer, "How many ranges"),
+        OptionSpec::new(
+            "scan.partition.num",
+            Integer,
+            "How many ranges. More than 16 are read as 16 wider ones.",
+        ),
         OptionSpec::new(
             "scan.partition.lower-bound",
             Integer,

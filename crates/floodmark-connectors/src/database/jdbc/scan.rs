@@ -22,7 +22,8 @@ use crate::table::{ScanRequest, TableContext};
 use crate::{read_cursor, write_cursor};
 
 pub(super) const PARTITION_COLUMN: &str = "scan.partition.column";
-const MAX_PARTITIONS: i128 = 10_000;
+/// All are open at once, and more would take the server's connections from others, or from the one that the job waits for.
+const MAX_PARTITIONS: i128 = 16;
 
 /// It is a stored format.
 #[derive(Default, Serialize, Deserialize)]
@@ -51,12 +52,12 @@ fn ranges(options: &Options) -> Result<Option<(String, Vec<RangeInclusive<i64>>)
         number("upper-bound")?,
     ) {
         (None, None, None, None) => return Ok(None),
-        (Some(column), Some(count @ 1..=MAX_PARTITIONS), Some(low), Some(high)) if low <= high => {
-            (column, count.min(high - low + 1), low, high)
+        (Some(column), Some(count @ 1..), Some(low), Some(high)) if low <= high => {
+            (column, count.min(high - low + 1).min(MAX_PARTITIONS), low, high)
         }
         _ => bail!(
             Invalid,
-            "a partitioned scan needs all four 'scan.partition.*' options, with 1 to {MAX_PARTITIONS} partitions and the lower bound first"
+            "a partitioned scan needs all four 'scan.partition.*' options, with at least one partition and the lower bound first"
         ),
     };
     let start = |index| low + (high - low + 1) * index / count;
