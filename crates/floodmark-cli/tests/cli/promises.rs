@@ -34,11 +34,11 @@ fn the_commands_and_their_flags() {
         ("", "--version"),
         (
             "run",
-            "--set --output --workers --summary --dropped --trace --ui --checkpoints --drain --cluster --node",
+            "--set --output --workers --summary --dropped --trace --ui --checkpoints --rebuild[=<PAST>] --drain --cluster --node",
         ),
         ("check", "--set --checkpoints"),
         ("savepoint", ""),
-        ("state", ""),
+        ("state", "--checkpoint --entries --key --output"),
         ("advise", "--set --keep --output --html --for"),
         ("init", "--with"),
         ("completions", ""),
