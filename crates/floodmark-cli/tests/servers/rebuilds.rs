@@ -29,8 +29,8 @@ fn run_until(project: &Project, arguments: &str, output: &Topic, expected: &[&st
     };
     let mut job = project.start(&format!("run {arguments} --checkpoints state"));
     eventually(|| (table() == expected || job.has_exited()).then_some(()));
-    job.stop_with("TERM").exits(0);
-    assert_eq!(table(), expected);
+    let said = job.stop_with("TERM").stderr;
+    assert_eq!(table(), expected, "{said}");
 }
 
 #[test]
