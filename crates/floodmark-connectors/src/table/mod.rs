@@ -116,11 +116,7 @@ pub fn lookup(
     keys: &[Field],
     session: &SessionContext,
 ) -> Result<Option<Arc<dyn Lookup>>, Vec<Error>> {
-    let factory = factory_of(table, Direction::Source).map_err(|error| vec![error])?;
-    let options = checked_options(table, factory, Direction::Source)?;
-    factory
-        .lookup(TableContext { table, options: &options, session, is_replay_unsafe: false }, columns, keys)
-        .map_err(|error| vec![error])
+    make(table, Direction::Source, session, |factory, context| factory.lookup(context, columns, keys))
 }
 
 /// A sink of [`Rows`](floodmark_expr::Rows) with the table's written columns, or all that is wrong with the table.

@@ -51,8 +51,11 @@ pub fn spec(
     let key = key.to_vec();
     let columns: Vec<_> = scanned.iter().map(|&index| table.columns[index].column.clone()).collect();
     let remembered: Vec<_> = (0..width).filter(|column| !key.contains(column)).collect();
-    let of_event: Vec<_> =
-        remembered.iter().map(|&column| !repeats_metadata && is_of_event(table, scanned[column])).collect();
+    // Metadata says something of the change, such as when it was made, rather than of the row.
+    let of_event: Vec<_> = remembered
+        .iter()
+        .map(|&column| !repeats_metadata && table.metadata_in(scanned[column]).next().is_some())
+        .collect();
     // An event time that is missing has been filled in.
     let is_stated = |column: &usize| {
         table.columns[scanned[*column]].source == ColumnSource::Physical
@@ -85,15 +88,6 @@ pub fn spec(
         }))
     });
     (name, spec.stored_as(format.to_bytes()).input(stream, exchange).without_waiting().auxiliary())
-}
-
-/// Whether a column says something of the change, such as when it was made, rather than of the row.
-fn is_of_event(table: &Table, column: usize) -> bool {
-    match &table.columns[column].source {
-        ColumnSource::Physical => false,
-        ColumnSource::Metadata { .. } => true,
-        ColumnSource::Computed(expr) => expr.columns().into_iter().any(|read| is_of_event(table, read)),
-    }
 }
 
 struct LastRows {

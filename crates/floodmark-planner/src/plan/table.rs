@@ -43,6 +43,22 @@ impl Table {
         })
     }
 
+    /// A column as an expression over the table's physical and metadata columns.
+    pub fn column_expr(&self, index: usize) -> Expr {
+        match &self.columns[index].source {
+            ColumnSource::Computed(expr) => expr.clone(),
+            _ => Expr::column(index, self.columns[index].column.data_type.clone()),
+        }
+    }
+
+    /// The keys of the metadata that a column is, or is computed from.
+    pub fn metadata_in(&self, index: usize) -> impl Iterator<Item = &str> {
+        self.column_expr(index).columns().into_iter().filter_map(|read| match &self.columns[read].source {
+            ColumnSource::Metadata { key, .. } => Some(key.as_str()),
+            _ => None,
+        })
+    }
+
     /// Where to report a problem with an option: at its key, or else at the table.
     pub fn option_span(&self, key: &str) -> Option<Span> {
         self.option_spans.get(key).copied().or(self.span)

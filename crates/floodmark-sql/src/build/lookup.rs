@@ -10,7 +10,7 @@ use floodmark_operators::common::exchange::RowsExchange;
 use floodmark_operators::joins::lookup::{self, Right};
 use floodmark_operators::joins::{self, lookup_results};
 use floodmark_operators::row_operator::Surroundings;
-use floodmark_planner::plan::{ColumnSource, Join, Node, Plan, Table};
+use floodmark_planner::plan::{Join, Node, Plan, Table};
 use floodmark_runtime::{Graph, Stream};
 
 use super::Builder;
@@ -27,11 +27,8 @@ impl<'a> Flattened<'a> {
     fn of(plan: &'a Plan) -> Option<Self> {
         match &plan.node {
             Node::Scan { table, projection } => {
-                let column = |&index: &usize| match &table.columns[index].source {
-                    ColumnSource::Computed(expr) => expr.clone(),
-                    _ => Expr::column(index, table.columns[index].column.data_type.clone()),
-                };
-                Some(Self { table, filters: Vec::new(), columns: projection.iter().map(column).collect() })
+                let columns = projection.iter().map(|&index| table.column_expr(index)).collect();
+                Some(Self { table, filters: Vec::new(), columns })
             }
             Node::Calc { input, filter, projection } => {
                 let Self { table, mut filters, columns } = Self::of(input)?;

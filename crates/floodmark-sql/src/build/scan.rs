@@ -185,7 +185,10 @@ pub(super) fn build(
     let mut made = projection.to_vec();
     let keeps_metadata = builder.kept_tables.contains(&table.declaration_index)
         && table.has_retractions()
-        && projection.iter().any(|&column| differs_in_retraction(table, column));
+        && projection
+            .iter()
+            .flat_map(|&column| table.metadata_in(column))
+            .any(|key| table.capabilities.metadata_of_changes.contains(&key));
     if keeps_metadata && table.primary_key.is_none() {
         let problem = error!(
             Invalid,
@@ -211,11 +214,7 @@ pub(super) fn build(
         (0..table.columns.len()).filter(|&column| table.columns[column].source == ColumnSource::Physical);
     let checked: Option<Vec<_>> =
         is_checked.then(|| physical.map(|column| place(&mut made, column)).collect());
-    let definition = |&index: &usize| match &table.columns[index].source {
-        ColumnSource::Computed(expression) => expression.clone(),
-        _ => Expr::column(index, table.columns[index].column.data_type.clone()),
-    };
-    let expressions: Vec<_> = made.iter().map(definition).collect();
+    let expressions: Vec<_> = made.iter().map(|&index| table.column_expr(index)).collect();
     let mut read: Vec<_> = expressions.iter().flat_map(Expr::columns).collect();
     read.sort_unstable();
     read.dedup();
@@ -305,16 +304,6 @@ pub(super) fn build(
         }
     };
     Ok(Scanned { stream, name, columns: kept, key })
-}
-
-fn differs_in_retraction(table: &Table, column: usize) -> bool {
-    match &table.columns[column].source {
-        ColumnSource::Physical => false,
-        ColumnSource::Metadata { key, .. } => table.capabilities.metadata_of_changes.contains(&key.as_str()),
-        ColumnSource::Computed(expr) => {
-            expr.columns().into_iter().any(|read| differs_in_retraction(table, read))
-        }
-    }
 }
 
 /// The ROW columns of which the scan's `expressions` need only some fields, since only the parts `wanted` of them are read.

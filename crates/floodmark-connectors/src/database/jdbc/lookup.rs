@@ -174,7 +174,9 @@ impl Lookup for JdbcLookup {
         }
         let cache =
             self.cache.map(|limits| Cache { limits, keys: HashMap::new(), rows: 0, rows_after_sweep: 0 });
-        let mut querier = Querier { lookup: self.clone(), table, columns, key, sessions, cache };
+        let key_places =
+            key.iter().filter_map(|key| columns.iter().position(|column| column == key)).collect();
+        let mut querier = Querier { lookup: self.clone(), table, columns, key, key_places, sessions, cache };
         Ok(Box::new(move |keys| querier.rows_for(keys)))
     }
 }
@@ -184,6 +186,8 @@ struct Querier {
     table: ServerTable,
     columns: Vec<usize>,
     key: Vec<usize>,
+    /// Where the key is among the `columns`.
+    key_places: Vec<usize>,
     sessions: Vec<Session>,
     cache: Option<Cache>,
 }
@@ -206,10 +210,9 @@ impl Querier {
         let fetched = self.fetch(&missing)?;
         let mut by_key: HashMap<_, Vec<_>> =
             (0..missing.len()).map(|row| (values(&missing, row), Vec::new())).collect();
-        let places: Vec<_> =
-            self.key.iter().filter_map(|key| self.columns.iter().position(|column| column == key)).collect();
         for row in (0..fetched.len()).map(|row| values(&fetched, row)) {
-            if let Some(own) = by_key.get_mut(&Vec::from_iter(places.iter().map(|&place| row[place].clone())))
+            if let Some(own) =
+                by_key.get_mut(&Vec::from_iter(self.key_places.iter().map(|&place| row[place].clone())))
             {
                 own.push(row.clone());
                 rows.push(row);
@@ -227,7 +230,7 @@ impl Querier {
     }
 
     fn fetch(&mut self, keys: &Rows) -> Result<Rows> {
-        let Self { lookup, table, columns, key, sessions, .. } = self;
+        let Self { lookup, table, columns, key, key_places, sessions, .. } = self;
         let types: Vec<_> =
             lookup.keys.iter().map(|field| field.data_type.clone()).zip(table.kinds(key)).collect();
         let mut cells = Cells::new(key.len());
@@ -255,15 +258,12 @@ impl Querier {
                 .collect::<Result<Vec<_>>>()
         })?;
         // Keys that the server takes for equal find the same rows, which must come once.
-        let (mut rows, places) = (
-            Cells::new(columns.len()),
-            Vec::from_iter(key.iter().filter_map(|key| columns.iter().position(|column| column == key))),
-        );
+        let mut rows = Cells::new(columns.len());
         let mut first_part = HashMap::new();
         for (index, part) in found.iter().flatten().enumerate() {
             let is_new = |row: &usize| {
                 *first_part
-                    .entry(Vec::from_iter(places.iter().map(|&place| part.get(*row, place))))
+                    .entry(Vec::from_iter(key_places.iter().map(|&place| part.get(*row, place))))
                     .or_insert(index)
                     == index
             };
