@@ -96,6 +96,10 @@ pub(crate) enum Writes {
 pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) uid: Option<String>,
+    /// A sink's folder or topic, which tells it from others of its kind unless it has been given a name.
+    pub(crate) destination: Option<String>,
+    /// For [`Graph::identify`]. It is set when the plan is finished.
+    pub(crate) identity: Option<String>,
     /// The outlets whose union it reads.
     pub(crate) inputs: Vec<Outlet>,
     pub(crate) kind: Kind,
@@ -107,7 +111,20 @@ pub(crate) struct Node {
 impl Node {
     pub(crate) fn new(name: impl Into<String>, kind: Kind) -> Self {
         let (writes, side_outputs) = (Writes::Only(None), Vec::new());
-        Self { name: name.into(), uid: None, inputs: Vec::new(), kind, writes, side_outputs }
+        let (uid, destination, identity, inputs) = Default::default();
+        Self { name: name.into(), uid, destination, identity, inputs, kind, writes, side_outputs }
+    }
+
+    /// What is left of it without the line of its call and its number among equal names. Code that is added before
+    /// it changes both, and would make a new operator pass for an old one of the same name.
+    fn lasting_identity(&self) -> Option<String> {
+        self.uid.clone().or_else(|| match (&self.kind, &self.destination) {
+            (Kind::Sink(_), Some(destination)) => Some(format!("{} {destination}", self.name)),
+            (Kind::Sink(_), None) => Some(self.name.clone()),
+            (Kind::Operator { state_name, .. }, _) => Some(state_name.clone()),
+            (Kind::Step { .. } | Kind::Watermarks { .. }, _) => Some(String::new()),
+            (Kind::Source { .. } | Kind::Subgraph(_), _) => None,
+        })
     }
 
     pub(crate) fn writing(self, writes: Writes) -> Self {
@@ -205,6 +222,7 @@ impl Plan {
         if let Some(uid) = nodes.iter().filter_map(|node| node.uid.as_ref()).find(|uid| !uids.insert(*uid)) {
             bail!(Invalid, "two operators have the uid {uid:?}; give each its own");
         }
+        nodes.iter_mut().for_each(|node| node.identity = node.lasting_identity());
         name_uniquely(&mut nodes);
         Ok(nodes)
     }
@@ -236,7 +254,7 @@ pub(crate) fn upstream_sources(nodes: &[Node]) -> Vec<BTreeSet<usize>> {
 pub(crate) fn into_graph(nodes: Vec<Node>, settings: &mut Settings) -> Result<Graph> {
     let mut graph = Graph::default();
     let mut outputs: Vec<Stream> = Vec::new();
-    for Node { name, uid, inputs, kind, side_outputs, .. } in nodes {
+    for Node { name, uid, identity, inputs, kind, side_outputs, .. } in nodes {
         let inputs: Vec<_> =
             inputs.iter().map(|outlet| graph.port(outputs[outlet.node], outlet.port)).collect();
         let input = graph.union(&inputs);
@@ -269,6 +287,9 @@ pub(crate) fn into_graph(nodes: Vec<Node>, settings: &mut Settings) -> Result<Gr
         });
         if let Some(state_name) = state_name {
             graph.name_state(state_name);
+        }
+        if let Some(identity) = identity {
+            graph.identify(identity);
         }
     }
     Ok(graph)

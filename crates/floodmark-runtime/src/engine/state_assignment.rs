@@ -74,13 +74,12 @@ fn holders(topology: &Topology) -> Vec<Holder> {
         // Auxiliary operators come and go, so the hashes pass over them.
         let passed_over = inputs.first().filter(|_| node.is_auxiliary() && !node.is_copy());
         let origin = passed_over.map(|(origin, _)| *origin);
-        origins.push(origin.unwrap_or_else(|| hash(&(node.uid_or_name(), &node.meaning, inputs))));
+        origins.push(origin.unwrap_or_else(|| hash(&(node.identity(), &node.meaning, inputs))));
     }
     let (mut sinks, mut readers) = (vec![BTreeSet::new(); nodes.len()], vec![BTreeSet::new(); nodes.len()]);
     for (index, node) in nodes.iter().enumerate().rev() {
-        sinks[index].extend(matches!(node.kind, NodeKind::Sink(_)).then_some(node.uid_or_name()));
-        let (own, onward) =
-            (sinks[index].clone(), hash(&(node.uid_or_name(), &node.meaning, &readers[index])));
+        sinks[index].extend(matches!(node.kind, NodeKind::Sink(_)).then_some(node.identity()));
+        let (own, onward) = (sinks[index].clone(), hash(&(node.identity(), &node.meaning, &readers[index])));
         let onward = if node.is_auxiliary() { readers[index].clone() } else { [onward].into() };
         for outlet in node.outlets() {
             sinks[outlet.node].extend(&own);

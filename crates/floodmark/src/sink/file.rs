@@ -125,7 +125,9 @@ impl<T: Data> IntoSink for FileSink<T> {
 
     fn into_sink(self, _: Internal) -> Result<SinkNode> {
         // Not named by its folder, so that pending files are still committed after that has changed.
-        Ok(SinkNode::new("files", sink::FileSink::new(self.folder, self.format, self.rolling)))
+        let folder = self.folder.display().to_string();
+        Ok(SinkNode::new("files", sink::FileSink::new(self.folder, self.format, self.rolling))
+            .writing_to(folder))
     }
 }
 

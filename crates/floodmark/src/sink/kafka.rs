@@ -144,11 +144,12 @@ impl<T: Data> IntoSink for KafkaSink<T> {
     type Record = T;
 
     fn into_sink(self, _: Internal) -> Result<SinkNode> {
+        let topic = self.options.get("topic").cloned().unwrap_or_default();
         let options: Options = self.options.into_iter().collect();
         let settings = SinkSettings::from_options(&options)?;
         options.refuse_unread()?;
         // Not named by its topic, so that pending messages are still sent after that has changed.
-        Ok(SinkNode::new("kafka sink", kafka::KafkaSink::new(settings, self.encoder)?))
+        Ok(SinkNode::new("kafka sink", kafka::KafkaSink::new(settings, self.encoder)?).writing_to(topic))
     }
 }
 

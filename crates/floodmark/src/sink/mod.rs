@@ -41,6 +41,7 @@ mod node {
     /// A sink as the runtime sees it, with its default name.
     pub struct SinkNode {
         pub(super) name: String,
+        pub(super) destination: Option<String>,
         pub(super) sink: std::sync::Arc<dyn floodmark_runtime::Sink>,
     }
 
@@ -50,7 +51,11 @@ mod node {
 impl SinkNode {
     /// For a sink of `Vec<Stamped<T>>`.
     pub(crate) fn new(name: impl Into<String>, sink: impl floodmark_runtime::Sink) -> Self {
-        Self { name: name.into(), sink: Arc::new(sink) }
+        Self { name: name.into(), destination: None, sink: Arc::new(sink) }
+    }
+
+    fn writing_to(self, destination: String) -> Self {
+        Self { destination: Some(destination), ..self }
     }
 }
 
@@ -68,7 +73,7 @@ impl DataStreamSink {
     ///
     /// What it has pending in a checkpoint goes by this name too, unless it has a [`uid`](Self::uid).
     pub fn name(self, name: impl Into<String>) -> Self {
-        self.edit(|node| node.name = name.into())
+        self.edit(|node| (node.name, node.destination) = (name.into(), None))
     }
 
     /// Names what the sink has pending in a checkpoint, so that it is committed whatever the sink is then
@@ -140,8 +145,12 @@ impl<T: Data> DataStream<T> {
     }
 
     pub(crate) fn add_sink(&self, sink: Result<SinkNode>) -> DataStreamSink {
-        let add = |SinkNode { name, sink }| {
-            self.plan.add(Node { inputs: self.outlets.clone(), ..Node::new(name, Kind::Sink(sink)) })
+        let add = |SinkNode { name, destination, sink }| {
+            self.plan.add(Node {
+                inputs: self.outlets.clone(),
+                destination,
+                ..Node::new(name, Kind::Sink(sink))
+            })
         };
         let node = sink.map(add).map_err(|error| self.plan.refuse(error)).ok();
         DataStreamSink { plan: self.plan.clone(), node }

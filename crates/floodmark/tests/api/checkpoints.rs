@@ -1,7 +1,7 @@
 use std::sync::mpsc;
 
 use floodmark::prelude::*;
-use floodmark::sink::{CommitContext, PrepareContext, Sink, SinkWriter, WriterContext};
+use floodmark::sink::{CommitContext, FileSink, PrepareContext, Sink, SinkWriter, WriterContext};
 use floodmark::testing::TestHarness;
 use floodmark::{Data, ErrorKind, JobStatus};
 use serde::{Deserialize, Serialize};
@@ -48,6 +48,55 @@ fn state_finds_its_operator_in_a_job_that_has_gained_others() {
         sums(&numbers.filter(|number| *number < 1000), 100).map(|sum| sum.value)
     });
     assert_eq!(results.unwrap(), [2450, 2500]);
+}
+
+/// Sums the numbers, or counts them, in windows whose states have the same name, and from the same lines.
+fn alike_windows(numbers: &DataStream<i64>, counts: bool, uid: Option<&str>) -> DataStream<i64> {
+    let windows = numbers.key_by(|_| ()).window(TumblingEventTimeWindows::of(ms(100)));
+    let sums = windows.sum(move |number| if counts { 1 } else { *number });
+    uid.into_iter().fold(sums, DataStream::uid).map(|sum| sum.value)
+}
+
+#[test]
+fn a_window_that_is_added_before_an_alike_one_does_not_take_its_state() {
+    let (mut job, output) = (Resumable::new(), tempfile::tempdir().unwrap());
+    for folders in [&["sums"][..], &["counts", "sums"]] {
+        job.run(|numbers| {
+            for &folder in folders {
+                alike_windows(&numbers, folder == "counts", None)
+                    .sink_to(FileSink::lines(output.path().join(folder)));
+            }
+            numbers
+        })
+        .unwrap();
+    }
+    let written = |folder| -> i64 {
+        let files = std::fs::read_dir(output.path().join(folder)).unwrap().map(|file| file.unwrap().path());
+        let text: String = files.filter_map(|file| std::fs::read_to_string(file).ok()).collect();
+        text.trim().parse().unwrap()
+    };
+    assert_eq!(written("sums"), 4950);
+    assert!(written("counts") <= 50);
+}
+
+#[test]
+fn a_state_that_either_of_two_windows_could_own_is_refused() {
+    let mut job = Resumable::new();
+    let mut run = |windows: &[bool]| {
+        job.run(|numbers| {
+            windows.iter().for_each(|&counts| _ = alike_windows(&numbers, counts, None).for_each(drop));
+            numbers
+        })
+    };
+    run(&[false]).unwrap();
+    let error = run(&[true, false]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::IncompatibleState);
+    assert!(error.to_string().contains("as it was"), "{error}");
+    let sums = job.run(|numbers| {
+        alike_windows(&numbers, true, Some("counts")).for_each(drop);
+        alike_windows(&numbers, false, None)
+    });
+    assert_eq!(sums.unwrap(), [4950]);
 }
 
 #[test]

@@ -4,36 +4,23 @@
 //! factory that each worker calls for an instance of its own. Batches are opaque here, so the same graph carries Arrow's
 //! columns and vectors of a program's own types. A node's inputs exist before it, so a graph has no cycles.
 
+mod specs;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use floodmark_base::{AnyBatch, Result};
 use floodmark_state::checkpoint::Section;
-use floodmark_time::EpochMillis;
+pub(crate) use specs::{EventTimes, Waiting};
+pub use specs::{OperatorSpec, SourceSpec, TransformSpec, WatermarkSpec};
 
+use crate::Sink;
 use crate::descriptor::Descriptor;
-use crate::exchange::AnyExchange;
-use crate::{Context, Exchange, Operator, Sink, Source, Transform, WatermarkGenerator, WatermarkSettings};
-
-pub(crate) type Factory<T> = Box<dyn Fn(&Context) -> Result<Box<T>> + Send + Sync>;
-
-/// Gives the event time of each row in a batch of an input.
-pub(crate) type EventTimes = dyn Fn(usize, &AnyBatch) -> Result<Vec<EpochMillis>> + Send + Sync;
 
 /// Starts the name of a state that [comes and goes with the plan](OperatorSpec::auxiliary).
 pub(crate) const AUXILIARY: &str = "auxiliary: ";
 
 /// Starts the name of a state that a [rebuild](crate::rebuild) hands from one graph to the next.
 pub(crate) const CORRECTIONS: &str = "auxiliary: corrections of ";
-
-/// When an operator's rows must wait for slower partitions.
-pub(crate) enum Waiting {
-    Always,
-    ForLateRows(Box<EventTimes>),
-    Never,
-    /// Never, and its rows and results have no positions.
-    ArrivalOrder,
-}
 
 /// Rows that any number of nodes can read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -51,6 +38,8 @@ pub(crate) struct Node {
     pub(crate) name: Arc<str>,
     /// What checkpoints call a source, generator or sink, if not by its name.
     uid: Option<String>,
+    /// What tells the states around it apart, if its name or uid depends on its place in the program.
+    identity: Option<String>,
     /// For each input, the outlets whose union it is.
     pub(crate) inputs: Vec<Vec<Outlet>>,
     pub(crate) kind: NodeKind,
@@ -92,6 +81,10 @@ impl Node {
     pub(crate) fn uid_or_name(&self) -> &str {
         self.uid.as_deref().unwrap_or(&self.name)
     }
+
+    pub(crate) fn identity(&self) -> &str {
+        self.identity.as_deref().unwrap_or(self.uid_or_name())
+    }
 }
 
 pub(crate) enum NodeKind {
@@ -102,166 +95,12 @@ pub(crate) enum NodeKind {
     Sink(Arc<dyn Sink>),
 }
 
-/// A source and its place in the job.
-pub struct SourceSpec {
-    pub source: Arc<dyn Source>,
-    /// Sources are ordered by this in the time contract, and then by when they were added.
-    pub declaration_index: usize,
-}
-
 /// The streams of a source.
 #[derive(Debug, Clone, Copy)]
 pub struct SourceStreams {
     pub rows: Stream,
     /// Batches of `Vec<Malformed>`.
     pub malformed: Stream,
-}
-
-/// A watermark generator to add to a graph.
-pub struct WatermarkSpec {
-    pub(crate) factory: Factory<dyn WatermarkGenerator>,
-    pub(crate) settings: WatermarkSettings,
-    pub(crate) exchange: Option<Arc<dyn AnyExchange>>,
-}
-
-impl WatermarkSpec {
-    /// `factory` makes the generator of each partition.
-    pub fn new(
-        settings: WatermarkSettings,
-        factory: impl Fn(&Context) -> Result<Box<dyn WatermarkGenerator>> + Send + Sync + 'static,
-    ) -> Self {
-        Self { factory: Box::new(factory), settings, exchange: None }
-    }
-
-    /// How to bring all rows to one generator, which is needed after an operator.
-    #[must_use]
-    pub fn gathering(self, exchange: impl Exchange) -> Self {
-        Self { exchange: Some(Arc::new(exchange)), ..self }
-    }
-}
-
-/// A transform to add to a graph.
-pub struct TransformSpec {
-    pub(crate) factory: Factory<dyn Transform>,
-    pub(crate) reads_watermarks: bool,
-    pub(crate) is_folding: bool,
-}
-
-impl TransformSpec {
-    /// `factory` makes each worker's instance.
-    pub fn new(factory: impl Fn(&Context) -> Result<Box<dyn Transform>> + Send + Sync + 'static) -> Self {
-        Self { factory: Box::new(factory), reads_watermarks: false, is_folding: false }
-    }
-
-    /// It calls `TransformOutput::watermarks`.
-    #[must_use]
-    pub fn reading_watermarks(self) -> Self {
-        Self { reads_watermarks: true, ..self }
-    }
-
-    /// It may hold rows until `flush`. No row goes to more than one port, and all ports lead to one operator.
-    #[must_use]
-    pub fn folding(self) -> Self {
-        Self { reads_watermarks: true, is_folding: true, ..self }
-    }
-}
-
-/// An operator to add to a graph.
-pub struct OperatorSpec {
-    pub(crate) factory: Factory<dyn Operator>,
-    pub(crate) state_name: String,
-    streams: Vec<Stream>,
-    pub(crate) exchanges: Vec<Arc<dyn AnyExchange>>,
-    pub(crate) is_keyed: bool,
-    pub(crate) waiting: Waiting,
-    /// The node whose stored state it starts from, if a checkpoint has none of its own.
-    pub(crate) original: Option<usize>,
-    pub(crate) watermark_delay_ms: i64,
-    pub(crate) format: Vec<u8>,
-}
-
-impl OperatorSpec {
-    /// `state_name` says what the state is, so that it finds its operator again in a changed job. Users
-    /// read it when it does not.
-    pub fn new(
-        state_name: impl Into<String>,
-        factory: impl Fn(&Context) -> Result<Box<dyn Operator>> + Send + Sync + 'static,
-    ) -> Self {
-        Self {
-            factory: Box::new(factory),
-            state_name: state_name.into(),
-            streams: Vec::new(),
-            exchanges: Vec::new(),
-            is_keyed: true,
-            waiting: Waiting::Always,
-            original: None,
-            watermark_delay_ms: 0,
-            format: Vec::new(),
-        }
-    }
-
-    /// Adds the next input.
-    #[must_use]
-    pub fn input(mut self, stream: Stream, exchange: impl Exchange) -> Self {
-        self.streams.push(stream);
-        self.exchanges.push(Arc::new(exchange));
-        self
-    }
-
-    /// All rows go to one instance, whose state is key group 0.
-    #[must_use]
-    pub fn without_keys(self) -> Self {
-        Self { is_keyed: false, ..self }
-    }
-
-    /// It runs on processing time, so neither it nor any operator after it waits for other partitions.
-    #[must_use]
-    pub fn in_arrival_order(self) -> Self {
-        Self { waiting: Waiting::ArrivalOrder, ..self }
-    }
-
-    /// Its results end up the same for any order of its rows, perhaps by [their positions](crate::Output::positions),
-    /// so it need not wait for other partitions. The rows from one partition, or of one key of the operator before it,
-    /// still come in order.
-    #[must_use]
-    pub fn without_waiting(self) -> Self {
-        Self { waiting: Waiting::Never, ..self }
-    }
-
-    /// Only rows that are behind the watermark at their position need wait for other partitions. `event_times` gives
-    /// the time of each row in a batch of an input.
-    #[must_use]
-    pub fn waiting_for_late_rows(
-        self,
-        event_times: impl Fn(usize, &AnyBatch) -> Result<Vec<EpochMillis>> + Send + Sync + 'static,
-    ) -> Self {
-        Self { waiting: Waiting::ForLateRows(Box::new(event_times)), ..self }
-    }
-
-    /// It is no part of the user's query, and comes and goes with the plan. A restore neither misses its state nor
-    /// minds state that it has left behind.
-    #[must_use]
-    pub fn auxiliary(self) -> Self {
-        Self { state_name: format!("{AUXILIARY}{}", self.state_name), ..self }
-    }
-
-    /// Checkpoints will hold this, by which a tool can show its entries without the job.
-    #[must_use]
-    pub fn stored_as(self, format: Vec<u8>) -> Self {
-        Self { format, ..self }
-    }
-
-    /// It holds what a [rebuild](crate::rebuild) must send to a sink. Its state is known by its name alone.
-    #[must_use]
-    pub fn correcting(self) -> Self {
-        Self { state_name: format!("{CORRECTIONS}{}", self.state_name), ..self.in_arrival_order() }
-    }
-
-    /// The watermark after it is this much behind its own, as after an interval join.
-    #[must_use]
-    pub fn delaying_watermark(self, delay_ms: i64) -> Self {
-        Self { watermark_delay_ms: delay_ms, ..self }
-    }
 }
 
 /// Nodes and the streams between them. A node's `name` is for users; for a source or sink it is the
@@ -394,6 +233,13 @@ impl Graph {
         }
     }
 
+    /// Says how to know the node that was added last again, after an edit has given it another number or line.
+    pub fn identify(&mut self, identity: String) {
+        if let Some(node) = self.nodes.last_mut() {
+            node.identity = Some(identity);
+        }
+    }
+
     fn add<const PORTS: usize>(&mut self, name: &str, inputs: &[Stream], kind: NodeKind) -> [Stream; PORTS] {
         let (is_live, is_bounded) = match &kind {
             NodeKind::Source(spec) => (
@@ -411,6 +257,7 @@ impl Graph {
         self.nodes.push(Node {
             name: name.into(),
             uid: None,
+            identity: None,
             checksum: None,
             inputs,
             kind,
