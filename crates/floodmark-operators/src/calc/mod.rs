@@ -12,6 +12,7 @@ use floodmark_time::MIN_WATERMARK;
 use self::repeats::{place, take_out};
 use crate::common::failing;
 use crate::common::failing::{Site, Sorted};
+use crate::common::positions::numbered;
 use crate::common::transform::cloned;
 use crate::common::window_clock::timestamps;
 
@@ -211,7 +212,11 @@ impl Transform for Calc {
             (computed, _) => computed?,
         };
         let lineage = kept.map_or(Lineage::Same, Lineage::Rows);
-        results.into_iter().for_each(|rows| output.emit(0, rows, lineage.clone()));
+        for (copy, rows) in (0..).zip(results) {
+            let rows =
+                if self.projections.len() > 1 { numbered(rows, std::iter::repeat(copy)) } else { rows };
+            output.emit(0, rows, lineage.clone());
+        }
         Ok(())
     }
 }

@@ -8,6 +8,7 @@
 //! | A row that is kept or ranked | Its own |
 //! | A pair of a join | The later row's, and then the earlier row's |
 //! | A group | Its last row's, or its first row's for `DISTINCT` |
+//! | One of several rows that a row has become | That row's, and then its [number](numbered) |
 //! | A retraction | That of the row which it takes back |
 //!
 //! An empty position says that the order of arrival decides: such a row comes after all that are kept, and once it
@@ -17,10 +18,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use floodmark_base::Result;
+use arrow::array::{Array, ArrayRef, AsArray, BinaryBuilder};
+use floodmark_base::{AnyBatch, Result};
 use floodmark_expr::Rows;
-use floodmark_runtime::Output;
+use floodmark_runtime::{Lineage, Output, Transform, TransformOutput};
 use floodmark_time::EpochMillis;
 use smallvec::SmallVec;
 
@@ -83,6 +84,31 @@ pub(crate) fn of_input(
         });
     }
     Some(positions)
+}
+
+/// Tells apart the rows that one row has become, by a number after their stated positions. Without it they would tie, and
+/// go by their arrival once an exchange has parted them. The runtime does the same for the positions that it gives.
+pub(crate) fn numbered(rows: Rows, numbers: impl IntoIterator<Item = u32>) -> Rows {
+    let Some(stated) = rows.positions().map(AsArray::as_binary::<i32>) else { return rows };
+    let mut positions = BinaryBuilder::with_capacity(rows.len(), stated.values().len() + 4 * rows.len());
+    for (position, number) in stated.iter().zip(numbers) {
+        positions.append_option(position.map(|position| match position {
+            [] => Position::new(),
+            _ => position.iter().copied().chain(number.to_be_bytes()).collect(),
+        }));
+    }
+    rows.with_positions(Some(Arc::new(positions.finish())))
+}
+
+/// A transform that [numbers](numbered) the rows of one input of a union, whose other inputs may have the same rows.
+#[derive(Clone)]
+pub struct UnionInput(pub u32);
+
+impl Transform for UnionInput {
+    fn apply(&mut self, batch: AnyBatch, output: &mut TransformOutput) -> Result<()> {
+        output.emit(0, numbered(batch.downcast()?, std::iter::repeat(self.0)), Lineage::Same);
+        Ok(())
+    }
 }
 
 /// The positions of a batch of results that is being made. It costs nothing while they are all empty.

@@ -22,6 +22,7 @@ use crate::common::encoding::{EncodedRows, encode, encode_key};
 use crate::common::failing;
 use crate::common::failing::{Condition, Verdicts};
 use crate::common::pieces::{Piece, RowSizes};
+use crate::common::positions::numbered;
 use crate::row_operator::rows_without_nulls;
 
 /// Takes distinct keys without NULLs, and gives at least the right side's rows that have them.
@@ -88,6 +89,8 @@ struct LookupJoin {
 struct Progress {
     matched: Option<u32>,
     emitted: Option<u32>,
+    /// How many results came before the last one, of the same row.
+    earlier_results: u32,
 }
 
 /// A row of the input and its partner in the table. A pair without one is a result if the row has no other.
@@ -112,7 +115,7 @@ impl LookupJoin {
         input: &Rows,
         table: &IndexedRows,
         pairs: &mut Vec<Pair>,
-        Progress { matched, emitted }: &mut Progress,
+        Progress { matched, emitted, earlier_results }: &mut Progress,
         output: &mut TransformOutput,
     ) -> Result<()> {
         if let Some(condition) = &self.condition {
@@ -133,18 +136,19 @@ impl LookupJoin {
             });
         }
         let (mut rows, sources) = Self::join(input, table, pairs)?;
+        let mut number = |&(row, _): &Pair| {
+            *earlier_results = if emitted.replace(row) == Some(row) { *earlier_results + 1 } else { 0 };
+            *earlier_results
+        };
         if self.is_tagged {
             let left = encode(&rows.columns()[..input.columns().len()], rows.len());
-            let tags = pairs.iter().zip(left.iter()).map(|(&(row, partner), left)| {
-                Tag::new(
-                    left,
-                    emitted.replace(row) != Some(row),
-                    partner.is_some() || self.join.kind == JoinKind::Left,
-                )
-                .0
+            let tags = pairs.iter().zip(left.iter()).map(|(pair, left)| {
+                Tag::new(left, number(pair) == 0, pair.1.is_some() || self.join.kind == JoinKind::Left).0
             });
             rows = rows
                 .with_columns([rows.columns(), &[Arc::new(Int64Array::from_iter_values(tags))]].concat())?;
+        } else if rows.positions().is_some() {
+            rows = numbered(rows, pairs.iter().map(number));
         }
         pairs.clear();
         output.emit(0, rows, Lineage::Rows(sources));

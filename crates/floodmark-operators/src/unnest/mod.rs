@@ -10,6 +10,7 @@ use floodmark_expr::{Evaluator, Expr, Rows, SessionContext, TypeKind, arrow_erro
 use floodmark_runtime::{Lineage, PassOn, Transform, TransformOutput};
 
 use crate::common::pieces::{Piece, RowSizes};
+use crate::common::positions::numbered;
 
 #[derive(Clone)]
 pub struct Unnest {
@@ -98,7 +99,8 @@ impl Unnest {
     ) -> Result<()> {
         let sources: Vec<_> = picks.iter().map(|pick| pick.0).collect();
         let indexes: UInt32Array = picks.iter().map(|pick| Some(pick.1?.0)).collect();
-        let rows = input.take(&sources)?;
+        let ordinals = picks.iter().map(|pick| pick.1.map_or(0, |(_, ordinal)| ordinal as u32));
+        let rows = numbered(input.take(&sources)?, ordinals);
         let mut columns = rows.columns().to_vec();
         for column in &elements.columns {
             columns.push(take(column, &indexes, None).map_err(arrow_error)?);

@@ -27,6 +27,7 @@ use floodmark_expr::{Evaluator, Expr, Rows, SessionContext};
 use floodmark_operators::common::dropped::LateRows;
 use floodmark_operators::common::exchange::RowsExchange;
 use floodmark_operators::common::failing::{self, Screen, Site};
+use floodmark_operators::common::positions::UnionInput;
 use floodmark_operators::common::transform::cloned;
 use floodmark_operators::ranking::{deduplicate, top_n};
 use floodmark_operators::unnest::Unnest;
@@ -277,10 +278,7 @@ impl<'a> Builder<'a> {
                 self.note_fan_out(projections.len() as u64);
                 self.calc("GROUPING SETS", input, None, projections)
             }
-            Node::Union { inputs } => {
-                let streams = inputs.iter().map(|input| self.stream(input)).collect::<Result<Vec<_>>>()?;
-                Ok(self.graph.union(&streams))
-            }
+            Node::Union { inputs } => self.union(inputs),
             Node::WindowTable { input, windowing, partition_by } => {
                 let added = &plan.columns[input.columns.len()..];
                 self.window_table(&WindowTable { input, windowing: *windowing, partition_by, added })
@@ -334,6 +332,20 @@ impl<'a> Builder<'a> {
                 Ok(self.graph.transform("UNNEST", stream, cloned(unnest)))
             }
         }
+    }
+
+    fn union(&mut self, inputs: &[Arc<Plan>]) -> Result<Stream> {
+        let mut streams = Vec::new();
+        for (index, input) in inputs.iter().enumerate() {
+            let may_repeat_positions = order::may_state_positions(input)
+                && !table_use::tables_under([input]).is_disjoint(&table_use::tables_under(&inputs[..index]));
+            streams.push(if may_repeat_positions {
+                self.transform("UNION ALL", input, cloned(UnionInput(index as u32)))?
+            } else {
+                self.stream(input)?
+            });
+        }
+        Ok(self.graph.union(&streams))
     }
 
     fn calc(

@@ -87,6 +87,13 @@ pub(super) fn need_not_wait(plan: &Plan) -> bool {
     }
 }
 
+/// Whether its rows can have positions that an operator has stated, rather than those that the runtime gives.
+pub(super) fn may_state_positions(plan: &Plan) -> bool {
+    need_not_wait(plan)
+        || plan.is_updating()
+        || (is_stateless(plan) && streamed_inputs(plan).into_iter().any(|input| may_state_positions(input)))
+}
+
 /// The [`Demand`] of each plan, by its address.
 #[derive(Default)]
 pub(super) struct Demands(HashMap<*const Plan, Demand>);

@@ -99,6 +99,23 @@ fn aggregates_go_by_position() {
 }
 
 #[test]
+fn the_rows_that_one_result_becomes_keep_their_order_through_an_exchange() {
+    let copies = [
+        "SELECT COALESCE(v, 100 + k) AS g FROM counts GROUP BY GROUPING SETS ((v), (k))",
+        "SELECT g FROM counts CROSS JOIN UNNEST(ARRAY[200 + v, v, 100 + v]) AS u (g)",
+        "SELECT 100 + v AS g FROM counts UNION ALL SELECT v FROM counts UNION ALL SELECT 200 + v FROM counts",
+        "SELECT 100 + b.id AS g FROM a JOIN b ON a.v = b.v UNION ALL SELECT b.id FROM a JOIN b ON a.v = b.v",
+    ];
+    let queries = copies.map(|copies| {
+        format!(
+            "CREATE VIEW counts AS SELECT k, v FROM a GROUP BY k, v HAVING COUNT(*) <> 2;
+             SELECT ARRAY_AGG(g), SUM(n) FROM (SELECT g, COUNT(*) AS n FROM ({copies}) GROUP BY g)"
+        )
+    });
+    agree_with_the_sequence(&queries.each_ref().map(String::as_str));
+}
+
+#[test]
 fn ties_in_a_ranking_go_by_position() {
     agree_with_the_sequence(&[
         "SELECT id, n FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY k ORDER BY v) AS n FROM a) WHERE n <= 3",
