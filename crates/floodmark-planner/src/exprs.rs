@@ -77,6 +77,7 @@ pub(crate) fn comparison_across(condition: &Expr, boundary: usize) -> Option<(&E
 pub(crate) fn mirror(operator: &str) -> Option<&'static str> {
     Some(match operator {
         "=" => "=",
+        "<>" => "<>",
         "IS NOT DISTINCT FROM" => "IS NOT DISTINCT FROM",
         "<" => ">",
         "<=" => ">=",

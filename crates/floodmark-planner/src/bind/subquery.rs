@@ -212,24 +212,32 @@ impl Stage<'_> {
             _ => &equalities[0],
         };
         let found = match comparison_across(comparison, INNER) {
-            Some((_, "<" | "<=" | ">" | ">=", member)) if member.data_type.is_floating() => {
+            Some((_, "<" | "<=" | ">" | ">=" | "<>", member))
+                if member.data_type.is_floating() || member.data_type.is_nested() =>
+            {
                 return Err(unsupported(
                     span,
-                    "ANY or ALL over FLOAT or DOUBLE, other than as a condition of its own in WHERE",
+                    format!(
+                        "ANY or ALL over {}, other than as a condition of its own in WHERE",
+                        member.data_type.kind
+                    ),
                 )
                 .help("compare with the subquery's MIN or MAX"));
             }
-            Some((value, operator @ ("<" | "<=" | ">" | ">="), member)) => {
-                let function = if operator.starts_with('<') { "MAX" } else { "MIN" };
-                let (member, data_type) =
-                    (member.remap_columns(|at| at - INNER), member.data_type.with_nullable(true));
-                let extreme = self.aggregate_matches(
-                    rel,
-                    conditions,
-                    AggregateCall::plain(function, vec![member], data_type),
-                    span,
-                )?;
-                call("IS TRUE", [call(operator, [value.clone(), extreme], span)?], span)?
+            // If any member passes the comparison, the least or the greatest does.
+            Some((value, operator @ ("<" | "<=" | ">" | ">=" | "<>"), member)) => {
+                let mut passes = |function| {
+                    let (member, data_type) =
+                        (member.remap_columns(|at| at - INNER), member.data_type.with_nullable(true));
+                    let extreme = AggregateCall::plain(function, vec![member], data_type);
+                    let extreme = self.aggregate_matches(rel, conditions, extreme, span)?;
+                    call("IS TRUE", [call(operator, [value.clone(), extreme], span)?], span)
+                };
+                match operator {
+                    "<>" => call("OR", [passes("MIN")?, passes("MAX")?], span)?,
+                    "<" | "<=" => passes("MAX")?,
+                    _ => passes("MIN")?,
+                }
             }
             _ => self.has_match(rel, &[conditions, equalities].concat(), None, span)?,
         };

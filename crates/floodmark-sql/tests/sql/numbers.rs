@@ -289,6 +289,30 @@ fn set_operations_and_groups_tell_apart_only_values_that_are_distinct() {
 }
 
 #[test]
+fn any_and_all_as_values_follow_three_valued_logic() {
+    let sets: [&[Option<i64>]; 6] =
+        [&[], &[None], &[Some(1)], &[Some(1), Some(1), None], &[Some(1), Some(2)], &[Some(2), None]];
+    let text = |value: Option<i64>| value.map_or(String::new(), |value| value.to_string());
+    for (set, value) in sets.iter().flat_map(|set| [None, Some(1)].map(|value| (set, value))) {
+        let members: String = set.iter().map(|&member| format!("2,{}\n", text(member))).collect();
+        let mut workspace = Workspace::new(&[&format!("1,{}\n{members}", text(value))]);
+        let as_number = |test| format!("CAST(x {test} (SELECT x FROM t WHERE g = 2) AS BIGINT)");
+        let script = format!(
+            "CREATE TABLE t (g INT, x BIGINT) WITH ('connector' = 'filesystem', 'path' = '$INPUT', 'format' = 'csv');
+             SELECT {}, {} FROM t WHERE g = 1",
+            as_number("<> ANY"),
+            as_number("= ALL")
+        );
+        workspace.run(&script).unwrap();
+        let verdicts: Vec<_> = set.iter().map(|&member| Some(value? != member?)).collect();
+        let any =
+            if verdicts.contains(&Some(true)) { Some(1) } else { (!verdicts.contains(&None)).then_some(0) };
+        let expected = crate::streams::row([any, any.map(|any| 1 - any)]);
+        assert_eq!(workspace.table(), [expected], "{value:?} against {set:?}");
+    }
+}
+
+#[test]
 fn nothing_is_above_or_below_all_of_a_set_with_nan() {
     for (comparison, expected) in [("> ALL", 0), ("<= ALL", 0), ("<> ALL", 1), ("> ANY", 1)] {
         let mut workspace = Workspace::new(&["1,2\n2,1\n2,NaN\n"]);
