@@ -85,7 +85,12 @@ impl Control {
 
     /// Whether the job has been told to end in any way, so that endless retries should not go on.
     pub fn is_ending(&self) -> bool {
-        self.is_aborted() || self.0.stop.load(Ordering::Relaxed) || self.0.drain.load(Ordering::Relaxed)
+        self.is_aborted() || self.is_stopping_or_draining()
+    }
+
+    /// Unlike an abort, this is never taken back.
+    pub fn is_stopping_or_draining(&self) -> bool {
+        self.is_stopping() || self.0.drain.load(Ordering::Relaxed)
     }
 }
 

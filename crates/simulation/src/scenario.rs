@@ -154,7 +154,10 @@ impl<'a> Scenario<'a> {
                 if state.0.is_some() && settled_records == Some(state) {
                     return Ok(());
                 }
-                self.input.add_batch(&mut self.machine)?;
+                // A batch is empty if all partitions are quiet, and would not show that these processes work.
+                while self.input.records() == state.1 {
+                    self.input.add_batch(&mut self.machine)?;
+                }
                 settled_records = Some((state.0, self.input.records()));
             }
             if self.machine.world.now > deadline {

@@ -144,17 +144,25 @@ impl Link {
             health.outages += 1;
             health.outage = Some(self.begin_outage(&format!("{text}; retrying")));
         }
-        self.give_up_if_ending(length, &text)
+        // An abort ends the loops around a request. A thread that outlives the abort must not take it for a failure.
+        self.give_up_if_too_long(length, &text)
     }
 
     pub(super) fn begin_outage(&self, text: &str) -> Outage {
         self.context.monitor.begin_outage(&format!("Kafka at {}", self.properties.servers()), text)
     }
 
-    /// Fails with `trouble` if it has lasted a while and the job has been told to end, or has yet to start.
+    /// Fails with `trouble` if the workers have been aborted, or it has lasted too long.
     pub(super) fn give_up_if_ending(&self, length: Duration, trouble: &str) -> Result<()> {
-        let control = &self.context.control;
-        if control.is_aborted() || (length >= GIVE_UP_AFTER && control.is_ending()) {
+        if self.context.control.is_aborted() {
+            bail!(Io, "{trouble}");
+        }
+        self.give_up_if_too_long(length, trouble)
+    }
+
+    /// Fails with `trouble` if it has lasted a while and the job has been told to stop, or has yet to start.
+    fn give_up_if_too_long(&self, length: Duration, trouble: &str) -> Result<()> {
+        if length >= GIVE_UP_AFTER && self.context.control.is_stopping_or_draining() {
             bail!(Io, "{trouble}");
         }
         if length >= self.properties.start_timeout && !self.has_started.load(Ordering::Relaxed) {
