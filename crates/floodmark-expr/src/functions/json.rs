@@ -251,10 +251,15 @@ fn is_kept(row: Row<'_>, argument: usize) -> bool {
     !row.is_null(argument) || row.str(0) == "NULL"
 }
 
-/// Makes JSON text of each value, unless it is a call that builds JSON, which is embedded as it is.
+/// Whether it is a call whose text is JSON already, and is embedded as it is.
+pub(super) fn builds_json(value: &Expr) -> bool {
+    matches!(value.as_call(), Some(("JSON" | "JSON_OBJECT" | "JSON_ARRAY", _)))
+}
+
+/// Makes JSON text of each value.
 fn encode<'a>(values: impl Iterator<Item = &'a mut Expr>) -> Result<DataType> {
     for value in values {
-        if !matches!(value.as_call(), Some(("JSON" | "JSON_OBJECT" | "JSON_ARRAY", _))) {
+        if !builds_json(value) {
             *value = call("JSON_STRING", vec![value.clone()])?;
         }
     }

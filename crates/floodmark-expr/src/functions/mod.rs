@@ -102,6 +102,11 @@ pub(crate) fn resolve(written: &str, arguments: Vec<Expr>, session: &SessionCont
         let kind = ExprKind::Call(Function::from(Definition::User(function.clone())), arguments);
         return Ok(Expr { kind, data_type: function.result.clone() });
     }
+    if let ("JSON_STRING", [value]) = (name.as_str(), &arguments[..])
+        && json::builds_json(value)
+    {
+        return Ok(value.clone());
+    }
     if overloads(&name).next().is_some() {
         let arguments =
             if session.overflow == Overflow::Fail { unrounded(&name, arguments)? } else { arguments };
