@@ -3,12 +3,11 @@
 use floodmark_base::bail;
 use floodmark_runtime::monitor::Pending;
 use floodmark_runtime::{Event, Input, Operator, Output, PassOn};
-use floodmark_state::keyed::LOOKAHEAD;
 use floodmark_state::{HotState, StateBackend, StateKey, StateWriter, Unsaved, Values, key_group};
 use floodmark_time::window::TimeDomain;
 use floodmark_time::{EpochMillis, MAX_WATERMARK};
 
-use super::table::{KeyTable, Keyed, Slot};
+use super::table::{BLOCK_ROWS, KeyTable, Keyed, Slot};
 use super::{KeyState, KeyedLogic, Scope, Timers, Times};
 use crate::collector::SideOutput;
 use crate::data::Stamped;
@@ -96,9 +95,9 @@ impl<L: KeyedLogic> KeyedOperator<L> {
         times: Times,
         output: &mut Output,
     ) -> Result<()> {
-        // With thousands of keys, a record would wait for memory twice: for its entry, and for what that points to.
-        slots.get(row + LOOKAHEAD).inspect(|&&soon| self.table.prefetch(soon));
-        slots.get(row + LOOKAHEAD / 2).inspect(|&&soon| self.table.prefetch_state(soon));
+        if row.is_multiple_of(BLOCK_ROWS) {
+            self.table.prefetch(&slots[row..]);
+        }
         let (slot, Stamped(record, timestamp)) = (slots[row], record);
         let Keyed { key, state, timers } = self.table.open(slot, || (self.key_selector)(&record));
         let (out, reporter) = (&mut self.out, &mut output.reporter);

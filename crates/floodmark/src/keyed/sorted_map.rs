@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use floodmark_state::keyed::tree_bytes;
+use prefetch_index::prefetch_index;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 const MAX_FEW: usize = 32;
@@ -60,11 +61,13 @@ impl<K: Ord + Copy, V> SortedMap<K, V> {
         }
     }
 
-    /// Brings a small map into the processor's cache.
+    /// Starts to bring a small map into the processor's cache.
     #[inline]
     pub(crate) fn touch(&self) {
         if let Self::Few(entries) = self {
-            std::hint::black_box([entries.first(), entries.last()].map(|entry| entry.map(|entry| entry.0)));
+            // An entry may end in the next cache line.
+            let last = entries.len().saturating_sub(1);
+            [0, last, last + 1].into_iter().for_each(|index| prefetch_index(entries, index));
         }
     }
 

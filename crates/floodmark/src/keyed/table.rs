@@ -14,6 +14,8 @@ use crate::Result;
 /// The place of a key. It holds until [`KeyTable::tidy`].
 pub(super) type Slot = u32;
 
+/// The state of this many records is [prefetched](KeyTable::prefetch) together.
+pub(super) const BLOCK_ROWS: usize = 32;
 /// How many of the next timers are searched for the one that waits.
 const SEARCHED_TIMERS: usize = 1024;
 /// A queue is rebuilt when most of its items are stale, and at least so many.
@@ -87,16 +89,19 @@ impl<L: KeyedLogic> KeyTable<L> {
         self.entries.key(slot)
     }
 
-    /// Starts to bring an entry into the processor's cache.
-    #[inline]
-    pub(super) fn prefetch(&self, slot: Slot) {
-        self.entries.prefetch(slot);
-    }
-
-    /// The same for what the entry points to.
-    #[inline]
-    pub(super) fn prefetch_state(&self, slot: Slot) {
-        self.entries[slot].keyed.iter().for_each(|keyed| keyed.state.touch());
+    /// Brings the states of the first block of slots into the processor's cache, and asks for the entries of the second.
+    ///
+    /// With thousands of keys, a record would wait for memory twice: for its entry, and for what that points to. In a
+    /// loop that does nothing else, those waits overlap.
+    #[inline(never)]
+    pub(super) fn prefetch(&self, slots: &[Slot]) {
+        slots.iter().skip(BLOCK_ROWS).take(BLOCK_ROWS).for_each(|&slot| self.entries.prefetch(slot));
+        for &slot in slots.iter().take(BLOCK_ROWS) {
+            if let Some(Keyed { state, timers, .. }) = &self.entries[slot].keyed {
+                state.touch();
+                timers.touch();
+            }
+        }
     }
 
     /// A key's state, which starts empty if it is new. [`settle`](Self::settle) must follow.

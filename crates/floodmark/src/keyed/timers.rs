@@ -2,6 +2,7 @@
 
 use floodmark_time::EpochMillis;
 use floodmark_time::window::TimeDomain;
+use prefetch_index::prefetch_index;
 use serde::{Deserialize, Serialize};
 
 use super::SortedMap;
@@ -44,6 +45,12 @@ impl<Tag: Ord + Copy> Timers<Tag> {
 
     pub(super) fn mark_changed(&mut self) {
         self.has_changed = true;
+    }
+
+    /// Starts to bring what every record reads into the processor's cache.
+    #[inline]
+    pub(super) fn touch(&self) {
+        prefetch_index(std::slice::from_ref(&self.has_changed), 0);
     }
 
     #[inline]
