@@ -55,3 +55,8 @@ def test_the_examples_in_python(project, page):
     assert blocks
     for block in blocks:
         subprocess.run([sys.executable, "-c", block], check=True, timeout=120)
+
+
+def test_the_wheels_command_runs_the_flights_job(project):
+    (project.folder / "examples").symlink_to(ROOT / "examples")
+    assert "6,027 read, 5,608 on time, 419 late" in project.run("run", "examples/flights.sql").stderr
