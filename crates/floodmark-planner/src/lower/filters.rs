@@ -68,8 +68,8 @@ pub(super) fn take_range(filters: &mut Vec<Expr>, column: usize) -> (u64, u64) {
             "<=" => (1, clamp(bound)),
             ">" => (clamp(bound.saturating_add(1)), u64::MAX),
             ">=" => (clamp(bound), u64::MAX),
-            "<>" => return true,
-            _ => (clamp(bound), clamp(bound)),
+            "=" | "IS NOT DISTINCT FROM" => (clamp(bound), clamp(bound)),
+            _ => return true,
         };
         (first, last) = (first.max(low), last.min(high));
         false
