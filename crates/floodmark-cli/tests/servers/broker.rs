@@ -64,8 +64,7 @@ impl Topic {
     }
 
     pub(crate) fn named(name: &str, partitions: i32, settings: &[(&str, &str)]) -> Self {
-        // The tests' timestamps are old enough for the default retention to remove them.
-        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1)).set("retention.ms", "-1");
+        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
         let topic = settings.iter().fold(topic, |topic, (key, value)| topic.set(key, value));
         wait(admin().create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
         Self { name: name.into(), partitions }.once_led()
