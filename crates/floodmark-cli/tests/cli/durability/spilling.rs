@@ -11,9 +11,10 @@ use crate::support::{Project, Running, assert_contains};
 
 const RESUME: &str = "run job.sql --checkpoints state --workers 2";
 
+/// Stops past the middle of the input, where the join has written output that a run from the beginning would repeat.
 fn stopped() -> Project {
     let project = project();
-    project.run(&format!("{RESUME} --set floodmark.stop-after-records=10000")).exits(0);
+    project.run(&format!("{RESUME} --set floodmark.stop-after-records=13000")).exits(0);
     project
 }
 
@@ -55,7 +56,7 @@ fn a_copy_of_a_stopped_location_goes_on_with_any_number_of_nodes() {
     std::fs::remove_dir_all(project.path().join("state")).unwrap();
     let flags = "--checkpoints copy --workers 2";
     let mut runs =
-        Nodes::new(3).run_all(project.path(), &format!("{flags} --set floodmark.stop-after-records=5000"));
+        Nodes::new(3).run_all(project.path(), &format!("{flags} --set floodmark.stop-after-records=4000"));
     runs.extend(Nodes::new(2).run_all(project.path(), flags));
     for run in runs {
         assert_contains(&run.exits(0).stderr, &["going on from checkpoint"]);
@@ -66,7 +67,7 @@ fn a_copy_of_a_stopped_location_goes_on_with_any_number_of_nodes() {
 #[test]
 fn a_damaged_state_file_is_named_and_can_be_put_back() {
     let project = project();
-    let stop = "--set floodmark.stop-after-records=10000 --set execution.checkpointing.num-retained=1";
+    let stop = "--set floodmark.stop-after-records=13000 --set execution.checkpointing.num-retained=1";
     project.run(&format!("{RESUME} {stop}")).exits(0);
     let largest =
         state_files(&project).into_iter().max_by_key(|file| file.metadata().unwrap().len()).unwrap();
