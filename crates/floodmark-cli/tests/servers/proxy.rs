@@ -1,6 +1,6 @@
 //! Stands between a job and the S3 server, on loopback, and makes chosen requests go wrong.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -48,7 +48,7 @@ fn serve(mut client: &TcpStream, server_port: u16, choose: &Mutex<Choose>) -> io
         let mut server = TcpStream::connect(("127.0.0.1", server_port))?;
         let (line, rest) = request.split_at(first_line.len());
         server.write_all(&[line, b"\r\nConnection: close", rest].concat())?;
-        server.read_to_end(&mut answer)?;
+        answer = read_answer(server, first_line.starts_with("HEAD"))?;
     }
     // Closing a connection with unread bytes resets it.
     match fault {
@@ -71,14 +71,35 @@ fn peek_request(client: &TcpStream) -> io::Result<Vec<u8>> {
         if arrived == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        if let Some(head_len) = buffer[..arrived].windows(4).position(|bytes| bytes == b"\r\n\r\n") {
-            let mut lines = BufReader::new(&buffer[..head_len]).lines().map_while(Result::ok);
-            let body_len: Option<usize> =
-                lines.find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
-            if arrived >= head_len + 4 + body_len.unwrap_or(0) {
-                return Ok(buffer[..arrived].to_vec());
-            }
+        if split(&buffer[..arrived]).is_some_and(|(head, body)| is_whole(&head, body)) {
+            return Ok(buffer[..arrived].to_vec());
         }
         thread::sleep(std::time::Duration::from_millis(1));
     }
+}
+
+/// Does not wait for the connection to end, since SeaweedFS now and then leaves it open after its answer.
+fn read_answer(mut server: TcpStream, is_only_head: bool) -> io::Result<Vec<u8>> {
+    let (mut answer, mut buffer) = (Vec::new(), [0; 1 << 14]);
+    while !split(&answer).is_some_and(|(head, body)| is_only_head || is_whole(&head, body)) {
+        match server.read(&mut buffer)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            arrived => answer.extend(&buffer[..arrived]),
+        }
+    }
+    Ok(answer)
+}
+
+/// The head of a message in lower case, once it has arrived, and what there is of its body.
+fn split(message: &[u8]) -> Option<(String, &[u8])> {
+    let end = message.windows(4).position(|bytes| bytes == b"\r\n\r\n")?;
+    Some((String::from_utf8_lossy(&message[..end]).to_lowercase(), &message[end + 4..]))
+}
+
+fn is_whole(head: &str, body: &[u8]) -> bool {
+    if head.contains("transfer-encoding: chunked") {
+        return body == b"0\r\n\r\n" || body.ends_with(b"\r\n0\r\n\r\n");
+    }
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    body.len() >= length.unwrap_or(0)
 }
