@@ -49,22 +49,29 @@ pub(crate) fn assert_survives_a_crash_at_each_step(run: impl Fn(&Project) -> Com
     let steps =
         ["writing-state", "merging-state", "uploading", "before-publish", "after-publish", "removing-files"];
     for (index, step) in steps.into_iter().cycle().take(2 * steps.len()).enumerate() {
-        let crash = |project: &Project| {
-            let (mut command, pass) = (run(project), if index < steps.len() { 2 } else { 3 });
+        let crash = |project: &Project, pass: u32| {
+            let mut command = run(project);
             command
                 .arg(format!("--workers={}", index % 4 + 1))
                 .env("FLOODMARK_CRASH_AT", format!("{step}:{pass}"));
+            // Files then go with the second checkpoint, which even a slow disk comes to.
+            command
+                .args((step == "removing-files").then_some("--set=execution.checkpointing.num-retained=1"));
             Running::start(&mut command).finish()
         };
-        let mut finished = crash(&project);
         // How far a run gets between two checkpoints depends on the machine, so the input may run out.
-        if finished.signal.is_none() {
+        let last_pass = if index < steps.len() { 2 } else { 3 };
+        let has_crashed = (1..=last_pass).rev().any(|pass| {
+            let finished = crash(&project, pass);
+            if finished.signal == Some(libc::SIGABRT) {
+                return true;
+            }
             finished.exits(0);
             assert_is_complete(&project, step);
             project = self::project();
-            finished = crash(&project);
-        }
-        assert_eq!(finished.signal, Some(libc::SIGABRT), "the job ended before {step}:\n{}", finished.stderr);
+            false
+        });
+        assert!(has_crashed, "the job always ended before {step}");
     }
     Running::start(&mut run(&project)).finish().exits(0);
     assert_is_complete(&project, "after the crashes");

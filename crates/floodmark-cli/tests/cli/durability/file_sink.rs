@@ -1,5 +1,8 @@
 //! What the `filesystem` sink writes, and when it shows.
 
+use std::fs;
+use std::path::PathBuf;
+
 use super::{committed, files_in, is_hidden, project_with_events};
 use crate::support::{Project, assert_contains, eventually, json_lines};
 
@@ -59,8 +62,9 @@ fn a_watched_folders_rows_stay_hidden_until_their_file_is_closed() {
         let before = committed(&project);
         let run =
             project.start("run job.sql --checkpoints state --set execution.checkpointing.interval=10ms");
-        eventually(|| files_in(&project.path().join("out")).into_iter().find(|file| is_hidden(file)))
-            .unwrap();
+        let has_row =
+            |file: &PathBuf| is_hidden(file) && fs::read_to_string(file).is_ok_and(|own| own == text);
+        eventually(|| files_in(&project.path().join("out")).into_iter().find(has_row)).unwrap();
         assert_eq!(committed(&project), before);
         run.stop_with("TERM").exits(0);
         assert_eq!(committed(&project), expected);
