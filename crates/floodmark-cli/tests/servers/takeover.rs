@@ -1,7 +1,5 @@
 //! A new version of a job that cannot work, and a job that goes back to an earlier checkpoint.
 
-use std::path::Path;
-
 use crate::broker::{self, Topic};
 use crate::source::EARLIEST;
 use crate::support::{Project, assert_contains, copy_folder};
@@ -38,7 +36,8 @@ fn a_version_that_cannot_work_leaves_the_running_one_alone() {
     let mistyped = |options: &str| {
         options.replace("'topic' = '", "'topic' = 'x") + ", 'properties.allow.auto.create.topics' = 'false'"
     };
-    let faults: [(&dyn Fn(&str) -> String, _); 3] =
+    type Spoil<'a> = &'a dyn Fn(&str) -> String;
+    let faults: [(Spoil<'_>, _); 3] =
         [(&unreachable, "cannot reach Kafka"), (&as_guest, "no rights"), (&mistyped, "does not exist")];
     let mut runs = Vec::new();
     for (spoil, complaint) in faults {
@@ -111,7 +110,7 @@ fn a_standby_that_takes_over_during_an_outage_keeps_trying() {
 
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     let source = source.replace(&broker::servers(), &closed) + ", 'properties.default.api.timeout.ms' = '1'";
-    let project = project.with("job.sql", &copying(&source, &sink));
+    let project = project.with("job.sql", copying(&source, &sink));
     let standby = project.start(&format!("{RUN} --standby"));
     standby.stderr.wait_for("watching the job");
     drop(first);
