@@ -71,7 +71,7 @@ pub use parquet::{ParquetOptions, ParquetReader, ParquetWriter};
 pub use random_access::{RandomAccess, SharedFile};
 pub use read_format::{OptionKeys, RECORD_OPTIONS, ReadFormat};
 pub use records::read_each;
-pub use text::{TextChunk, TextPosition, TextReader, decompressed};
+pub use text::{OpenQuote, TextChunk, TextPosition, TextReader, decompressed};
 pub use typed::{LineDecoder, SerdeDecoder};
 
 /// Every format that a table can have.

@@ -280,6 +280,21 @@ fn a_drain_fires_each_step_only_after_the_one_before_it() {
 }
 
 #[test]
+fn an_unclosed_quote_holds_up_a_growing_file_only_for_a_while() {
+    let options = format!("{WATCH}, 'csv.ignore-parse-errors' = 'true'");
+    let project = reading("in", &options).with("in/a.csv", "0\n\"stray\n");
+    let (job, mut next) = (project.start(RUN), 1);
+    eventually(|| {
+        append(&project, "in/a.csv", lines(next..next + 1));
+        next += 1;
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        (numbers(&job.stdout.text()).len() > 1).then_some(())
+    });
+    await_numbers(&job, 0..next);
+    assert_contains(&job.stop_with("TERM").exits(0).stderr, &["1 malformed"]);
+}
+
+#[test]
 fn a_drain_tells_of_the_rows_behind_an_unclosed_quote() {
     let project = reading("in", WATCH).with("in/a.csv", "0\n\"1\n2\n");
     let job = project.start(RUN);

@@ -200,6 +200,14 @@ impl Dialect {
         scratch
     }
 
+    /// The length of the first record if its last quote is taken for unclosed. `None` unless that quote is open, and its
+    /// line has ended.
+    pub(crate) fn unclosed_record_len(self, text: &[u8]) -> Option<usize> {
+        let start = self.skip_blank_lines(text, 0);
+        let bad = with_lanes!(|lanes| self.each_cell(lanes, text, start, |_| {})).err()?;
+        Some(find_line_break(text, bad.opening) + 1).filter(|length| bad.is_open && *length <= text.len())
+    }
+
     /// The length of the whole records at the start of `text`, which more text may follow.
     pub(crate) fn whole_records_len(self, text: &[u8]) -> usize {
         let after_line_break = |text| memchr::memrchr2(b'\n', b'\r', text).map_or(0, |at| at + 1);

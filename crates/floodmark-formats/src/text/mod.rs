@@ -1,6 +1,7 @@
 //! Reads a file or stream as chunks of whole records.
 
 mod compression;
+mod open_quote;
 mod unpack;
 
 use std::fs::File;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 pub use compression::decompressed;
 use floodmark_base::{Error, Result, bail, error, io_error};
+pub use open_quote::OpenQuote;
 use serde::{Deserialize, Serialize};
 use unpack::{Bytes, has_magic};
 pub(crate) use unpack::{UTF8_BOM, message_text};
@@ -113,6 +115,8 @@ pub struct TextReader {
     at_end: bool,
     /// Whether what was handed out leaves a JSON array open.
     needs_more: bool,
+    /// The last that was waited for. It may be handed to the next reader of a growing file, so that the wait goes on.
+    pub open_quote: Option<OpenQuote>,
     layout: Option<Arc<Layout>>,
     notices: Vec<String>,
     /// Text that is read but not yet handed out, and where it starts.
@@ -218,6 +222,7 @@ impl TextReader {
             is_mid_line: false,
             at_end: false,
             needs_more: false,
+            open_quote: None,
             layout: None,
             notices: Vec::new(),
             pending: Vec::new(),
@@ -299,6 +304,10 @@ impl TextReader {
             };
             if length == 0 && seen < wanted && self.mode == Mode::GrowingFile && self.is_one_json_object() {
                 (length, self.is_mid_line) = (seen, true);
+            }
+            if length == 0 && seen < wanted {
+                let (offset, text) = (self.position.offset, &self.pending[..seen]);
+                length = OpenQuote::overdue_len(&mut self.open_quote, &layout, offset, text).unwrap_or(0);
             }
             let may_wait = !is_last && seen < self.max_bytes();
             if let Some(waiting) = self.look_for_decimal_mark(&mut layout, length).filter(|_| may_wait) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use floodmark_base::show::plural;
 use floodmark_runtime::monitor::{NodeReport, NodeRole, PartitionReport, PartitionState, Report};
+use floodmark_runtime::source::Backlog;
 use floodmark_time::calendar::{ShowTime, ShowWindow};
 use floodmark_time::duration::millis;
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
@@ -301,7 +302,9 @@ impl<'a> Overdue<'a> {
         let recently = self.report.now.saturating_sub(millis(self.patience));
         let recently = recently.max(holder.watermark_since.saturating_add(millis(self.patience / 2)));
         let has_backlog = !is_read(holder) && holder.backlog.is_some_and(|backlog| !backlog.is_empty());
-        if holder.state == PartitionState::Fetching && (!has_backlog || !self.report.outages.is_empty()) {
+        // A file's reader that has bytes, and yet waits, lacks the end of a record.
+        let is_catching_up = has_backlog && !matches!(holder.backlog, Some(Backlog::Bytes(_)));
+        if holder.state == PartitionState::Fetching && (!is_catching_up || !self.report.outages.is_empty()) {
             Cause::UnansweredPartition
         } else if has_backlog {
             Cause::LaggingPartition

@@ -27,6 +27,7 @@ pub use overlap::{is_read_by_source, is_same_file};
 pub use text::read_text;
 
 use self::cursor::FileCursor;
+use self::growth::OpenQuotes;
 use self::identity::OpenFile;
 use self::reader::FileReader;
 use self::tracker::FileTracker;
@@ -54,6 +55,7 @@ pub struct FileSource {
     monitor_interval: Option<Duration>,
     pub(super) filter: Option<Arc<Filter>>,
     pub(super) open: Arc<Open>,
+    open_quotes: OpenQuotes,
 }
 
 impl FileSource {
@@ -69,7 +71,13 @@ impl FileSource {
         path: impl AsRef<Path>,
         open: impl Fn(&Context, FileToRead<'_>) -> Result<Box<dyn PartitionReader>> + Send + Sync + 'static,
     ) -> Self {
-        Self { path: path.as_ref().to_owned(), monitor_interval: None, filter: None, open: Arc::new(open) }
+        Self {
+            path: path.as_ref().to_owned(),
+            monitor_interval: None,
+            filter: None,
+            open: Arc::new(open),
+            open_quotes: OpenQuotes::default(),
+        }
     }
 
     /// Keeps looking for new files and new lines, so that the source never ends.
@@ -151,8 +159,7 @@ impl Source for FileSource {
         partition: &Partition,
         waker: Waker,
     ) -> Result<Box<dyn PartitionReader>> {
-        let is_watched = !self.is_bounded() && !self.is_pipe();
-        let reader = FileReader::new(context, Arc::clone(&self.open), partition, is_watched, waker);
+        let reader = FileReader::new(context, self, partition, waker);
         Ok(Box::new(reader.map_err(|error| error.at(&partition.name))?))
     }
 }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use floodmark_base::{Error, ErrorKind, Result, bail};
-use floodmark_runtime::Context;
 use floodmark_runtime::source::{Backlog, Chunk, Decoded, Partition, PartitionReader, Read, Waker};
+use floodmark_runtime::{Context, Source};
 
 use super::cursor::FileCursor;
-use super::growth::Growth;
+use super::growth::{Growth, OpenQuotes};
 use super::identity::{OpenFile, Stamp};
-use super::{FileToRead, Open};
+use super::{FileSource, FileToRead, Open};
 
 /// A copy keeps no reader waiting longer between two writes, so after this the user hears of the wait.
 const REPORT_AFTER: Duration = Duration::from_secs(2);
@@ -24,6 +24,7 @@ pub(super) struct FileReader {
     name: String,
     cursor: FileCursor,
     is_watched: bool,
+    open_quotes: OpenQuotes,
     waker: Waker,
     format_reader: Option<Box<dyn PartitionReader>>,
     /// The file when its content was last compared.
@@ -46,19 +47,19 @@ enum State {
 impl FileReader {
     pub(super) fn new(
         context: &Context,
-        open: Arc<Open>,
+        source: &FileSource,
         partition: &Partition,
-        is_watched: bool,
         waker: Waker,
     ) -> Result<Self> {
         let cursor = FileCursor::read(&partition.cursor)?;
         Ok(Self {
             context: context.clone(),
-            open,
+            open: Arc::clone(&source.open),
             name: partition.name.clone(),
             state: if cursor.is_read { State::Closed } else { State::Reading },
             cursor,
-            is_watched,
+            is_watched: !source.is_bounded() && !source.is_pipe(),
+            open_quotes: Arc::clone(&source.open_quotes),
             waker,
             format_reader: None,
             verified: None,
@@ -73,7 +74,9 @@ impl FileReader {
             remote: None,
             path: &self.name,
             cursor: &self.cursor.position,
-            growth: self.is_watched.then(|| Growth::new(&self.name, self.cursor.has_grown)),
+            growth: self
+                .is_watched
+                .then(|| Growth::new(&self.name, self.cursor.has_grown, &self.open_quotes)),
             waker: self.waker.clone(),
         };
         let reader = (self.open)(&self.context, file).map_err(|error| error.at(&self.name))?;
@@ -136,9 +139,11 @@ impl PartitionReader for FileReader {
                 bail!(Io, "{}: it was replaced or rewritten while it was being read", self.name)
             }
             (Some(false), _) | (None, Err(_)) if self.is_watched => State::Closed,
-            (_, Err(error)) if self.is_watched && error.kind() == ErrorKind::Io => {
-                State::Incomplete { error, growth: Growth::new(&self.name, true), since: Instant::now() }
-            }
+            (_, Err(error)) if self.is_watched && error.kind() == ErrorKind::Io => State::Incomplete {
+                error,
+                growth: Growth::new(&self.name, true, &self.open_quotes),
+                since: Instant::now(),
+            },
             (_, Ok(Read::Chunk(chunk))) if self.cursor.identity.is_some() => {
                 return self.with_file_cursor(chunk).map(Read::Chunk);
             }

@@ -73,6 +73,7 @@ impl<D: Decoder<Batch: Batch>> TextFile<D> {
         let file_bytes = file.metadata().map_err(|cause| io_error("cannot open", cause))?.len();
         let open = if self.growth.is_some() { TextReader::follow } else { TextReader::resume };
         let mut reader = Box::new(open(file, &**decoder, self.position, &decider.decisions())?);
+        reader.open_quote = self.growth.as_ref().and_then(Growth::take_open_quote);
         if is_complete {
             reader.stop_following();
         }
@@ -91,6 +92,10 @@ impl<D: Decoder<Batch: Batch>> TextFile<D> {
         let State::Open { reader, file_bytes } = &mut self.state else { return Ok(Read::End) };
         let Some(text) = reader.next_chunk(max_bytes)? else {
             let awaits_rest = *file_bytes > 0 && reader.awaits_rest();
+            if let Some((growth, quote)) = self.growth.as_ref().zip(reader.open_quote).filter(|_| awaits_rest)
+            {
+                growth.keep_open_quote(quote);
+            }
             self.state =
                 if awaits_rest { State::AwaitingRest { file_bytes: *file_bytes } } else { State::Finished };
             return Ok(if awaits_rest { Read::Fetching } else { Read::End });
