@@ -118,7 +118,7 @@ fn a_frozen_worker_is_unhealthy_but_is_not_killed_at_once() {
     assert_contains(&get(&address, &address, "/healthz?live"), &["200 OK"]);
     let _rows = Captured::new(job.stdout.take().unwrap());
     await_response(&address, "/healthz", "ok: running");
-    log.wait_for("it is at work again");
+    log.wait_for("and that is over");
     job.kill().unwrap();
     job.wait().unwrap();
 }

@@ -49,6 +49,9 @@ impl Changes {
     pub(super) fn log(&mut self, report: &Report, problems: &[Problem]) {
         if std::mem::replace(&mut self.starts, report.starts) != report.starts {
             self.next_partitions_at = report.elapsed + SETTLING;
+            // A partition that new workers have yet to tell of is not lost.
+            self.partitions.clear();
+            self.partition_counts.clear();
             if let Some(checkpoint) = report.restored_checkpoint {
                 info!(target: ROUTINE, checkpoint, "restored checkpoint {checkpoint}, with {} of state files", plural(report.restored_bytes, "byte"));
             }
@@ -72,13 +75,10 @@ impl Changes {
         let of_kind = |problems: &[Problem], kind| {
             problems.iter().find(|problem| problem.kind == kind).map(|problem| problem.text.clone())
         };
-        for (kind, end) in [
-            (ProblemKind::SlowCheckpoint, "that is over"),
-            (ProblemKind::FrozenWorker, "it is at work again"),
-        ] {
+        for kind in [ProblemKind::SlowCheckpoint, ProblemKind::FrozenWorker] {
             match (of_kind(&self.problems, kind), of_kind(problems, kind)) {
                 (None, Some(text)) => warn!(target: ROUTINE, "{text}"),
-                (Some(text), None) if !report.has_ended => info!(target: ROUTINE, "{text}, and {end}"),
+                (Some(text), None) if !report.has_ended => info!(target: ROUTINE, "{text}, and that is over"),
                 _ => {}
             }
         }
