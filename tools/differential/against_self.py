@@ -1,6 +1,5 @@
 """Compares floodmark on one worker with itself in another configuration, and with DuckDB."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from random import Random
@@ -47,16 +46,6 @@ def compare(binary: Path, cases: Iterable[Case]) -> Iterator[Verdict]:
         yield from judge(engine)
 
 
-def retracts_from_list(engine: Engine, case: Case) -> bool:
-    """Whether an aggregate that goes by order has input that retracts, and all live runs agree."""
-    if not re.search(r"GroupAggregate.*(FIRST_VALUE|LAST_VALUE|LISTAGG).*\n.*\[updating", engine.plan(case)):
-        return False
-    slow, fast = (
-        Configuration(workers, (LIVE, f"floodmark.batch-size={size}")) for workers, size in [(1, 1), (3, 300)]
-    )
-    return difference(engine.run([case], slow)[case], engine.run([case], fast)[case]) is None
-
-
 def judge(engine: Engine) -> Iterator[Verdict]:
     cases = engine.cases
     rng = Random(cases[0].name)
@@ -95,9 +84,7 @@ def judge(engine: Engine) -> Iterator[Verdict]:
                 labels.append("DuckDB")
             except duckdb.Error as error:
                 problems.append(f"DuckDB fails: {error}")
-        if problems and all(LIVE in problem for problem in problems) and retracts_from_list(engine, case):
-            yield Verdict(case, "known: live input takes back another of several equal values", problems[0], labels)
-        elif problems:
+        if problems:
             yield Verdict(case, DIFFERENT, "\n  ".join(problems), labels)
         elif result.error is not None:
             yield Verdict(case, "fails" if case in failing else "refused", result.error)

@@ -67,7 +67,8 @@ pub fn describe(
     if takes_positions {
         accumulators = Accumulators::by_position(aggregates, &input.columns, usage, &environment.session)?;
     }
-    let by_position = takes_positions && (is_live || ties::leaves_position_order(input));
+    // Only its position tells which of several equal values a retraction means.
+    let by_position = takes_positions && (is_live || usage.retracts || ties::leaves_position_order(input));
     // A user's function may go by order, and cannot take a row out of turn.
     let needs_sequence = at_end || !accumulators.ignore_order();
     let name = if aggregates.is_empty() { "DISTINCT" } else { "GROUP BY" };

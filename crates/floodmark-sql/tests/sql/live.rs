@@ -90,6 +90,7 @@ fn aggregates_go_by_position() {
         "SELECT k, ARRAY_AGG(id), LISTAGG(DISTINCT CAST(v AS STRING)), JSON_ARRAYAGG(v) FROM a GROUP BY ROLLUP (k)",
         "SELECT ARRAY_AGG(id) FROM (SELECT id FROM a UNION ALL SELECT id FROM b UNION ALL SELECT -id FROM a)",
         "SELECT FIRST_VALUE(id), LAST_VALUE(id), ARRAY_AGG(id) FROM latest",
+        "SELECT FIRST_VALUE(v), LAST_VALUE(v), LISTAGG(CAST(v AS STRING)), ARRAY_AGG(v / 2) FROM latest",
         "SELECT a.k, LAST_VALUE(b.id), ARRAY_AGG(a.id * 1000 + b.id) FROM a JOIN b ON a.v = b.v GROUP BY a.k",
         "SELECT ARRAY_AGG(x) FROM a JOIN b ON a.v = b.v AND a.k = b.k CROSS JOIN UNNEST(ARRAY[b.id, a.id]) AS u (x)",
         "SELECT ARRAY_AGG(k * 10 + v), LAST_VALUE(top) FROM (SELECT k, v, MAX(t) AS top FROM a GROUP BY k, v)",
