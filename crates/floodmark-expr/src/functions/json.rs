@@ -38,6 +38,7 @@ pub(super) static FUNCTIONS: &[Builtin] = &[
     function("JSON_STRING", &[Any], Returns::STRING, |a| {
         a.strings(|r, out| write_json(out, &r.value(0), a.all[0].data_type))
     }),
+    function("$UNQUOTE_MEMBERS", &[Str], Returns::STRING, |a| a.strings(unquote_members)),
     function("JSON", &[Str], Returns::STRING, |a| {
         a.strings(|r, out| match Json::parse(r.str(0)) {
             Some(json) => json.write(out).map(Some),
@@ -251,15 +252,25 @@ fn is_kept(row: Row<'_>, argument: usize) -> bool {
     !row.is_null(argument) || row.str(0) == "NULL"
 }
 
-/// Whether it is a call whose text is JSON already, and is embedded as it is.
-pub(super) fn builds_json(value: &Expr) -> bool {
-    matches!(value.as_call(), Some(("JSON" | "JSON_OBJECT" | "JSON_ARRAY", _)))
+/// Replaces each string in an array or object by the JSON that it holds.
+fn unquote_members(row: Row<'_>, out: &mut String) -> Result<()> {
+    let Some(json) = Json::parse(row.str(0)).filter(|json| !json.is_scalar()) else {
+        bail!(Data, "the text is no JSON array or object");
+    };
+    let brackets = if json.is_object() { ['{', '}'] } else { ['[', ']'] };
+    write_list(out, brackets, json.members(), |out, (key, value)| {
+        if json.is_object() {
+            append!(out, "{}:", key.text());
+        }
+        out.push_str(value.as_str().as_deref().unwrap_or(value.text()));
+        Ok(())
+    })
 }
 
 /// Makes JSON text of each value.
 fn encode<'a>(values: impl Iterator<Item = &'a mut Expr>) -> Result<DataType> {
     for value in values {
-        if !builds_json(value) {
+        if !value.builds_json() {
             *value = call("JSON_STRING", vec![value.clone()])?;
         }
     }

@@ -103,9 +103,10 @@ pub(crate) fn resolve(written: &str, arguments: Vec<Expr>, session: &SessionCont
         return Ok(Expr { kind, data_type: function.result.clone() });
     }
     if let ("JSON_STRING", [value]) = (name.as_str(), &arguments[..])
-        && json::builds_json(value)
+        && value.builds_json()
     {
-        return Ok(value.clone());
+        // The same text, but no longer a call whose JSON the next function embeds.
+        return call("CONCAT", arguments);
     }
     if overloads(&name).next().is_some() {
         let arguments =

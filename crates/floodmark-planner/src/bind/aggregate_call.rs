@@ -7,6 +7,7 @@ use floodmark_expr::{Expr, UserBody, UserFunction, Value, aggregate_type, is_agg
 use super::expression::ExprBinder;
 use super::pending::{AggregateCall, Pending};
 use crate::Span;
+use crate::exprs::call;
 use crate::problems::{At, Result, all, both, invalid, unsupported};
 use crate::syntax::ast;
 
@@ -24,6 +25,17 @@ impl AggregateCall {
         }
         self
     }
+
+    /// Whether it gathers values that are JSON already.
+    pub(super) fn embeds_json(&self) -> bool {
+        matches!(self.function.as_str(), "JSON_ARRAYAGG" | "JSON_OBJECTAGG")
+            && self.arguments.last().is_some_and(Expr::builds_json)
+    }
+}
+
+/// An aggregate gets its values as a column of text, and so has quoted them.
+pub(super) fn with_embedded_json(result: Expr, span: Span) -> Result<Expr> {
+    Ok(Expr { data_type: result.data_type.clone(), ..call("$UNQUOTE_MEMBERS", [result], span)? })
 }
 
 impl ExprBinder<'_> {
@@ -50,8 +62,9 @@ impl ExprBinder<'_> {
         if self.grouped {
             call = call.for_non_empty_groups();
         }
-        let data_type = call.data_type.clone();
-        Ok(self.defer(Pending::Aggregate(call), data_type, span))
+        let (data_type, embeds_json) = (call.data_type.clone(), call.embeds_json());
+        let result = self.defer(Pending::Aggregate(call), data_type, span);
+        if embeds_json { with_embedded_json(result, span) } else { Ok(result) }
     }
 
     pub(super) fn aggregate_call(

@@ -2,6 +2,7 @@
 
 use floodmark_expr::{DataType, Expr};
 
+use super::aggregate_call::with_embedded_json;
 use super::expression::ExprBinder;
 use super::frame::{NEEDS_BATCH_MODE, may_be_empty};
 use super::pending::{AggregateCall, OrderBy, OverWindow, Pending, place_ordering};
@@ -61,6 +62,9 @@ impl<'a> ExprBinder<'a> {
             None => self.rank(name, &window, span),
             Some(call) if call.function == "LAG" && call.arguments.len() > 1 => {
                 self.lag_with_default(call, &window, span)
+            }
+            Some(call) if call.embeds_json() => {
+                with_embedded_json(self.over_frame(call, &window, window.frame, span), span)
             }
             Some(call) if may_be_empty(window.frame) => {
                 Ok(self.over_frame(call, &window, window.frame, span))
