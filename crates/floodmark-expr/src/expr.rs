@@ -267,7 +267,7 @@ impl Expr {
 
     /// Whether it is a call whose text is JSON already, which the functions that make JSON embed as it is.
     pub fn builds_json(&self) -> bool {
-        matches!(self.as_call(), Some(("JSON" | "JSON_OBJECT" | "JSON_ARRAY", _)))
+        matches!(self.as_call(), Some(("$JSON" | "JSON" | "JSON_OBJECT" | "JSON_ARRAY", _)))
     }
 
     /// Replaces constant parts by their values. A part that fails is kept, since no row may reach it.

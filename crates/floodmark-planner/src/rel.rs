@@ -9,8 +9,8 @@ use floodmark_expr::{DataType, Expr, Field};
 use crate::Span;
 use crate::exprs::{index_or_push, name_of};
 use crate::plan::{
-    AfterMatch, Aggregate, JoinKind, OverFrame, PatternElement, PatternValue, SortKey, Table, TimeAttribute,
-    WindowKind, WindowProperty,
+    AfterMatch, Aggregate, ColumnSource, JoinKind, OverFrame, PatternElement, PatternValue, SortKey, Table,
+    TimeAttribute, WindowKind, WindowProperty,
 };
 
 #[derive(Clone)]
@@ -115,6 +115,22 @@ impl Rel {
             }
             Op::Aggregate(aggregation) => aggregation.keys.get(column).copied().is_some_and(of_input),
             Op::Filter(_) | Op::Window { .. } | Op::Join { .. } => of_input(column),
+            _ => false,
+        }
+    }
+
+    /// Whether a column is JSON that a function has built, and that only projections and filters have passed on. Flink
+    /// merges those, and so finds the call.
+    pub(crate) fn builds_json(&self, column: usize) -> bool {
+        match &self.op {
+            Op::Scan(table) => {
+                matches!(&table.columns[column].source, ColumnSource::Computed(expr) if expr.builds_json())
+            }
+            Op::Project(exprs) => {
+                let of_input = |column| column < self.inputs[0].width() && self.inputs[0].builds_json(column);
+                exprs[column].builds_json() || exprs[column].as_column().is_some_and(of_input)
+            }
+            Op::Filter(_) => self.inputs[0].builds_json(column),
             _ => false,
         }
     }

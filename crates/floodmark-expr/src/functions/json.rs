@@ -38,6 +38,8 @@ pub(super) static FUNCTIONS: &[Builtin] = &[
     function("JSON_STRING", &[Any], Returns::STRING, |a| {
         a.strings(|r, out| write_json(out, &r.value(0), a.all[0].data_type))
     }),
+    // Marks text that is known to be JSON.
+    function("$JSON", &[Str], Returns::STRING, |a| a.slices(|r| Some(r.str(0)))),
     function("$UNQUOTE_MEMBERS", &[Str], Returns::STRING, |a| a.strings(unquote_members)),
     function("JSON", &[Str], Returns::STRING, |a| {
         a.strings(|r, out| match Json::parse(r.str(0)) {

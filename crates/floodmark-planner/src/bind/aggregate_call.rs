@@ -74,7 +74,7 @@ impl ExprBinder<'_> {
         span: Span,
     ) -> Result<AggregateCall> {
         let filter = function.filter.as_ref().map(|filter| self.condition(filter, "FILTER")).transpose();
-        let (arguments, filter) = both(self.bind_all(&function.arguments), filter)?;
+        let (arguments, filter) = both(self.arguments(name, function), filter)?;
         let mut call = match self.user_aggregate(name) {
             Some(user) => AggregateCall::plain(
                 &user.name.to_uppercase(),

@@ -27,6 +27,8 @@ pub(super) struct ExprBinder<'a> {
     pub(super) windows: &'a [(Name, ast::Window)],
     /// The pattern's variables, in MATCH_RECOGNIZE.
     pub(super) variables: &'a [String],
+    /// The columns that hold JSON which a function has built.
+    pub(super) json_columns: Vec<usize>,
     /// The type of MATCH_ROWTIME().
     pub(super) match_time_type: DataType,
     pub(super) pending: Vec<(Pending, Span)>,
@@ -44,6 +46,7 @@ impl<'a> ExprBinder<'a> {
             grouped: false,
             windows: &[],
             variables: &[],
+            json_columns: Vec::new(),
             match_time_type: DataType::NULL,
             pending: Vec::new(),
             references: Vec::new(),
@@ -244,6 +247,19 @@ impl<'a> ExprBinder<'a> {
         Expr::call(name, arguments, &session).at(span)
     }
 
+    /// A function that makes JSON embeds a column of JSON, as it would the call behind that.
+    pub(super) fn arguments(&mut self, name: &str, function: &ast::Call) -> Result<Vec<Expr>> {
+        let arguments = self.bind_all(&function.arguments)?;
+        let embeds =
+            matches!(name, "JSON_OBJECT" | "JSON_ARRAY" | "JSON_STRING" | "JSON_OBJECTAGG" | "JSON_ARRAYAGG");
+        all(arguments.into_iter().map(|argument| match argument.as_column() {
+            Some(column) if embeds && self.json_columns.contains(&column) => {
+                call("$JSON", [argument], function.name.span)
+            }
+            _ => Ok(argument),
+        }))
+    }
+
     fn function(&mut self, function: &ast::Call, span: Span) -> Result<Expr> {
         let (written, session) = (&function.name, self.binder.session);
         let name = written.text.to_uppercase();
@@ -274,7 +290,7 @@ impl<'a> ExprBinder<'a> {
         if let Some(bound) = self.navigation(&name, &function.arguments, span)? {
             return Ok(bound);
         }
-        let arguments = self.bind_all(&function.arguments);
+        let arguments = self.arguments(&name, function);
         match name.as_str() {
             "GROUPING" | "GROUPING_ID" => {
                 Ok(self.defer(Pending::Grouping(arguments?), DataType::BIGINT.not_null(), span))

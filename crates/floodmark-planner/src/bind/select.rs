@@ -48,6 +48,7 @@ impl Binder<'_> {
         check_distinct(select.windows.iter().map(|(name, _)| name))?;
         let mut terms = ExprBinder::new(self, &scope);
         terms.windows = &select.windows;
+        terms.json_columns = (0..rel.width()).filter(|&column| rel.builds_json(column)).collect();
         terms.grouped = select.group_by.as_ref().is_some_and(|group_by| always_has_key(&group_by.groupings));
         let clauses = terms.clauses(select, order_by)?;
         let ttl_hint = select.from.as_ref().and_then(|from| binder.state_ttls.get(from));
