@@ -96,6 +96,11 @@ pub trait Source: Send + Sync + 'static {
         waker: Waker,
     ) -> Result<Box<dyn PartitionReader>>;
 
+    /// Whether its partitions are parts of one log, with no watermarks to order them. One worker then reads them in turn.
+    fn is_one_log(&self) -> bool {
+        false
+    }
+
     /// Whether its partitions must be read on the machine on which [`on_checkpoint`](Self::on_checkpoint) is called.
     fn stays_with_coordinator(&self) -> bool {
         false

@@ -39,7 +39,7 @@ pub struct Changes<'a> {
     pub repeats_metadata: bool,
 }
 
-/// The operator and its name. If it `drops_unknown`, it leaves out the retraction of a row from before the
+/// The operator, which need not wait, and its name. If it `drops_unknown`, it leaves out the retraction of a row from before the
 /// changelog began, which its readers have not had.
 pub fn spec(
     changes: &Changes<'_>,
@@ -87,7 +87,7 @@ pub fn spec(
             now: context.clock.now(),
         }))
     });
-    (name, spec.stored_as(format.to_bytes()).input(stream, exchange).without_waiting().auxiliary())
+    (name, spec.stored_as(format.to_bytes()).input(stream, exchange).auxiliary())
 }
 
 struct LastRows {

@@ -12,7 +12,7 @@ use floodmark_operators::common::exchange::RowsExchange;
 use floodmark_operators::common::failing::{self, Site};
 use floodmark_operators::common::transform::cloned;
 use floodmark_operators::scan::{Generator, Holding, Prepare};
-use floodmark_planner::plan::{Changelog, ColumnSource, Plan, Table, TableColumn, Watermark};
+use floodmark_planner::plan::{Changelog, ColumnSource, Plan, Storage, Table, TableColumn, Watermark};
 use floodmark_runtime::{SourceSpec, Stream, WatermarkSpec};
 
 use super::Builder;
@@ -71,7 +71,12 @@ impl Scanned {
                     key,
                     repeats_metadata,
                 };
-                complete::spec(&read, orders_retractions, demand, &builder.environment)
+                let (name, spec) = complete::spec(&read, orders_retractions, demand, &builder.environment);
+                // A retraction of an unknown row is passed on, so its row must not be in a file that is yet to be read. A
+                // file holds nothing up once it has been.
+                let is_in_files =
+                    table.capabilities.storage.iter().any(|own| matches!(own, Storage::Files(_)));
+                (name, if is_in_files && !orders_retractions { spec } else { spec.without_waiting() })
             }
             _ if orders_retractions => retraction_order::spec(self.stream, scan, table, projection, demand),
             _ => return self.stream,

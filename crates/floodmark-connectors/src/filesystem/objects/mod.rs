@@ -113,6 +113,10 @@ impl Source for ObjectSource {
         })
     }
 
+    fn is_one_log(&self) -> bool {
+        self.files.is_one_log()
+    }
+
     fn waits_for_partitions(&self) -> bool {
         self.files.waits_for_partitions()
     }

@@ -56,6 +56,7 @@ pub struct FileSource {
     pub(super) filter: Option<Arc<Filter>>,
     pub(super) open: Arc<Open>,
     open_quotes: OpenQuotes,
+    pub(super) is_one_log: bool,
 }
 
 impl FileSource {
@@ -77,6 +78,7 @@ impl FileSource {
             filter: None,
             open: Arc::new(open),
             open_quotes: OpenQuotes::default(),
+            is_one_log: false,
         }
     }
 
@@ -143,6 +145,10 @@ impl Source for FileSource {
             None => format!("{name} is gone"),
         };
         Ok(Rewound { cursor: None, gap: Some(gap) })
+    }
+
+    fn is_one_log(&self) -> bool {
+        self.is_one_log
     }
 
     fn waits_for_partitions(&self) -> bool {

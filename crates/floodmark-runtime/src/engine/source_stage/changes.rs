@@ -31,8 +31,10 @@ impl SourceStage<'_> {
     ) -> Result<()> {
         let (context, stage) = (self.env.context, self.index);
         let origin = |index| Origin::partition(stage, index);
-        // The first machine has the coordinator, and as many workers as this one.
-        let readers = if self.source.stays_with_coordinator() {
+        let readers = if self.source.is_one_log() {
+            1
+        } else if self.source.stays_with_coordinator() {
+            // The first machine has the coordinator, and as many workers as this one.
             self.env.shared.local_workers.len()
         } else {
             context.workers

@@ -116,7 +116,8 @@ impl<'a> SourceStage<'a> {
             holders: vec![BTreeSet::new(); stage.generators.len()],
             main_generator: awaited_generator.unwrap_or(stage.generators.len() - 1),
             turns: BTreeSet::new(),
-            round_robin: (awaited_generator.is_none() && !source.is_bounded()).then_some(0),
+            round_robin: (awaited_generator.is_none() && !source.is_bounded() && !source.is_one_log())
+                .then_some(0),
             awake: VecDeque::new(),
             queued_chunks: 0,
             quiet: quiet::Quiet::new(env, stage),
