@@ -5,7 +5,7 @@ use std::path::{Component, PathBuf};
 use std::sync::Arc;
 
 use floodmark_planner::Output;
-use floodmark_planner::plan::{Node, Parts, Plan, Storage, Table, stored_kind};
+use floodmark_planner::plan::{Column, Node, Parts, Plan, Storage, Table, stored_kind};
 use floodmark_runtime::Stream;
 use floodmark_runtime::descriptor::{Descriptor, Part};
 use floodmark_state::codec;
@@ -17,8 +17,6 @@ use super::Builder;
 impl Builder<'_> {
     /// The parts of each branch of a plan, with the settings that they depend on.
     fn branches(&self, plan: &Plan, branches: Vec<Parts>) -> Vec<Vec<Part>> {
-        let setting =
-            |role: String, text: String| Part { role, hash: xxh3_64(text.as_bytes()), width: 0, text };
         let key = |plan: &Arc<Plan>| {
             let Node::Scan { table, .. } = &plan.node else { return None };
             let key = table.primary_key.as_ref().filter(|_| plan.is_updating())?;
@@ -40,6 +38,24 @@ impl Builder<'_> {
             parts.chain(zone).chain(keys.clone()).collect()
         };
         branches.into_iter().map(branch).collect()
+    }
+
+    /// The same for a query's results. To drop the rows with NULL in a NOT NULL column is a filter like any other. To fail on
+    /// them is none, so that may give way to either remedy.
+    fn branches_of_results(&self, output: &Output, role: impl Fn(usize) -> Option<String>) -> Vec<Vec<Part>> {
+        let columns = output.sink.iter().flat_map(|table| table.written_columns());
+        let nulls = columns.filter(|_| output.plan.is_updating()).filter_map(|(_, own)| {
+            let Column { name, data_type, .. } = &own.column;
+            let fate = if data_type.nullable {
+                "written"
+            } else {
+                self.options.drops_null_rows.then_some("dropped")?
+            };
+            Some(setting(format!("a row with NULL in `{name}`"), fate.to_owned()))
+        });
+        let nulls: Vec<_> = nulls.collect();
+        let branches = self.branches(&output.plan, self.lineage.results_of(&output.plan, role));
+        branches.into_iter().map(|parts| [parts, nulls.clone()].concat()).collect()
     }
 
     /// For the operator that makes the `results` of a plan.
@@ -64,7 +80,14 @@ impl Builder<'_> {
     }
 
     /// For the operator that turns a plan's changes into `upserts` by `key`.
-    pub(super) fn describe_upserts(&mut self, plan: &Plan, key: &[usize], keeps_rows: bool, upserts: Stream) {
+    pub(super) fn describe_upserts(
+        &mut self,
+        output: &Output,
+        key: &[usize],
+        keeps_rows: bool,
+        upserts: Stream,
+    ) {
+        let plan = &*output.plan;
         let kept = key.iter().copied().chain((0..plan.columns.len()).filter(|_| keeps_rows));
         let types: Vec<_> = kept.map(|index| stored_kind(&plan.columns[index].data_type)).collect();
         let role = |index: usize| match key.iter().position(|column| *column == index) {
@@ -74,7 +97,7 @@ impl Builder<'_> {
         };
         let descriptor = Descriptor {
             shape: hash(&(types, keeps_rows.then_some(key))),
-            branches: self.branches(plan, self.lineage.results_of(plan, role)),
+            branches: self.branches_of_results(output, role),
             past: self.past_of_results(plan),
             is_updating: plan.is_updating(),
             has_updating_results: true,
@@ -95,9 +118,11 @@ impl Builder<'_> {
         let ignores_old_rows =
             takes_upserts || table.is_some_and(|table| table.capabilities.ignores_old_rows);
         let plans = || outputs.iter().map(|output| &output.plan);
-        let branches = plans().filter(|plan| plan.is_updating() && !ignores_old_rows).flat_map(|plan| {
-            let role = |index: usize| Some(format!("column {}", plan.columns[index].name));
-            self.branches(plan, self.lineage.results_of(plan, role))
+        let retracting = outputs.iter().filter(|output| output.plan.is_updating() && !ignores_old_rows);
+        let branches = retracting.flat_map(|output| {
+            self.branches_of_results(output, |index| {
+                Some(format!("column {}", output.plan.columns[index].name))
+            })
         });
         let mut pasts: Vec<_> = plans().map(|plan| self.past_of_results(plan)).collect();
         pasts.sort_unstable();
@@ -110,6 +135,10 @@ impl Builder<'_> {
             ..Descriptor::default()
         }
     }
+}
+
+fn setting(role: String, text: String) -> Part {
+    Part { role, hash: xxh3_64(text.as_bytes()), width: 0, text }
 }
 
 pub(crate) fn hash(value: &impl Serialize) -> u64 {

@@ -42,7 +42,7 @@ impl<'o> Sinks<'o> {
         let is_replay_unsafe = upsert_key.as_ref().is_some_and(|key| !upsert::is_replay_safe(plan, key));
         let table = output.sink.as_ref().filter(|table| !is_printed(table));
         if let Some(key) = upsert_key {
-            stream = upserts(builder, stream, plan, table.map_or("query", |table| &table.name), &key);
+            stream = upserts(builder, stream, output, table.map_or("query", |table| &table.name), &key);
         }
         if table.is_none() {
             return add_sink(
@@ -187,15 +187,15 @@ fn to_host(
     host.results(builder.graph, stream, info)
 }
 
-/// The changes of `plan` as one upsert or deletion after another.
-fn upserts(builder: &mut Builder<'_>, stream: Stream, plan: &Plan, sink: &str, key: &[usize]) -> Stream {
-    let is_live = builder.graph.is_live(stream);
+/// The changes of a query as one upsert or deletion after another.
+fn upserts(builder: &mut Builder<'_>, stream: Stream, output: &Output, sink: &str, key: &[usize]) -> Stream {
+    let (plan, is_live) = (&*output.plan, builder.graph.is_live(stream));
     if upsert::needs_positions(plan, key, is_live) {
         builder.position_demands.add(plan);
     }
     let spec = upsert::spec(stream, plan, key, is_live, &builder.environment);
     let upserts = builder.graph.operator(&format!("UPSERT {sink}"), spec);
-    builder.describe_upserts(plan, key, upsert::keeps_rows(plan, key, is_live), upserts);
+    builder.describe_upserts(output, key, upsert::keeps_rows(plan, key, is_live), upserts);
     upserts
 }
 

@@ -163,9 +163,17 @@ impl Driver<'_> {
         let Some(plan) = script.jobs().find(writes_them) else {
             return Err(first_error(&diagnostics).err().unwrap_or_else(lost).at(as_it_was(tables)));
         };
-        if let Some(gone) =
-            plan.outputs.iter().flat_map(Output::sources).find(|table| table.options.is_empty())
-        {
+        let sources = || plan.outputs.iter().flat_map(Output::sources);
+        if let Some(dropped) = sources().find(|table| table.dropped_from.is_some()) {
+            bail!(
+                Unsupported,
+                "a rebuild cannot take back the rows that {0} has been given from {1}; give {0} a new path, topic or \
+                 table, which --rebuild then fills",
+                tables.join(", "),
+                dropped.name
+            );
+        }
+        if let Some(gone) = sources().find(|table| table.options.is_empty()) {
             bail!(
                 Invalid,
                 "to take back what {} has been given, the rebuild must read {} once more; keep its CREATE TABLE in \
@@ -331,7 +339,7 @@ impl Driver<'_> {
                 bail!(
                     IncompatibleState,
                     "the rebuild cannot take back the rows that {0} has been given, since the old query gives others now: records \
-                     are gone, state was given up, or results went by the clock. The job's state and output are as they were.\nGive {0} a \
+                     are gone, state was given up, or results went by the clock or by when a file or an idle partition's records came. The job's state and output are as they were.\nGive {0} a \
                      new path or topic, which --rebuild then fills with the whole new table.",
                     output.table_name()
                 );

@@ -161,3 +161,82 @@ fn a_window_is_not_written_again_when_a_shorter_delay_leaps_past_the_old_waterma
     job.stop_with("TERM").exits(0);
     assert_eq!(committed(&project), [": 1", ": 20"]);
 }
+
+/// Keeps the results of a query over the table `s`, whose files are watched, in the folder `path`.
+fn watching(path: &str, column: &str, query: &str) -> String {
+    format!(
+        "SET 'table.exec.sink.not-null-enforcer' = 'DROP';
+         CREATE TABLE s (k STRING, v BIGINT) WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'json',
+             'json.ignore-parse-errors' = 'true', 'source.monitor-interval' = '20 ms');
+         CREATE TABLE totals (k STRING, {column}) WITH ('connector' = 'filesystem', 'path' = '{path}', 'format' = 'debezium-json');
+         CREATE TABLE nowhere (v BIGINT) WITH ('connector' = 'blackhole');
+         EXECUTE STATEMENT SET BEGIN INSERT INTO totals {query}; INSERT INTO nowhere SELECT v FROM s; END;"
+    )
+}
+
+/// A job that has read the first line, and has the second yet to read.
+fn between_lines(script: &str, lines: [&str; 2]) -> Project {
+    let project = Project::new(script).with("in/a", format!("{}\n", lines[0]));
+    run(&project, "job.sql", "--set floodmark.stop-after-records=1").exits(0);
+    project.with("in/b", format!("{}\n", lines[1]))
+}
+
+/// Runs a job until `totals` has been given this row, which must then be its only one.
+#[track_caller]
+fn assert_ends_with(project: &Project, arguments: &str, row: &str) {
+    let job = project.start(&format!("run {arguments} --checkpoints state {SMALL_STEPS}"));
+    crate::support::eventually(|| totals(project).contains_key(row).then_some(()));
+    job.stop_with("TERM").exits(0);
+    assert_eq!(Vec::from_iter(totals(project)), [(row.to_owned(), 1)]);
+}
+
+#[test]
+fn to_drop_rows_with_nulls_is_a_filter_that_needs_a_rebuild() {
+    for columns in [["n BIGINT", "n BIGINT NOT NULL"], ["n BIGINT NOT NULL", "n BIGINT"]] {
+        let [old, new] =
+            columns.map(|column| watching("totals", column, "SELECT k, SUM(v) FROM s GROUP BY k"));
+        let project = between_lines(&old, [r#"{"k":"a"}"#, r#"{"k":"a","v":5}"#]).with("next.sql", new);
+        assert_contains(&run(&project, "next.sql", "").exits(2).stderr, &["NULL in `n`", "--rebuild"]);
+        assert_ends_with(&project, "next.sql --rebuild", r#"{"k":"a","n":5}"#);
+    }
+}
+
+#[test]
+fn state_over_dropped_rows_is_rebuilt_into_a_new_place() {
+    let script = |path: &str, aggregate: &str| {
+        watching(
+            path,
+            "n BIGINT",
+            &format!("SELECT `$reason`, {aggregate} FROM `s$dropped` GROUP BY `$reason`"),
+        )
+    };
+    let project = between_lines(&script("old", "COUNT(*)"), ["{oops", "{again"])
+        .with("same.sql", script("old", "SUM(7)"))
+        .with("next.sql", script("totals", "SUM(7)"));
+    assert_contains(&run(&project, "same.sql", "--rebuild").exits(2).stderr, &["s$dropped", "a new path"]);
+    assert_ends_with(&project, "next.sql --rebuild", r#"{"k":"malformed","n":14}"#);
+}
+
+#[test]
+fn a_deletion_does_not_overtake_its_row_in_an_earlier_file() {
+    let change = |op: &str, image: &str, k: u32| format!("{{\"op\":\"{op}\",\"{image}\":{{\"k\":{k}}}}}\n");
+    let timed = ", ts AS TO_TIMESTAMP_LTZ(0, 3), WATERMARK FOR ts AS ts";
+    for (workers, time) in [(1, ""), (3, ""), (3, timed)] {
+        let script = format!(
+            "CREATE TABLE s (k INT PRIMARY KEY NOT ENFORCED{time}) WITH ('connector' = 'filesystem', 'path' = 'in',
+                 'format' = 'debezium-json', 'source.monitor-interval' = '20 ms');
+             CREATE TABLE totals (k INT) WITH ('connector' = 'filesystem', 'path' = 'totals', 'format' = 'debezium-json');
+             INSERT INTO totals SELECT k FROM s WHERE k > 2998;"
+        );
+        let project = Project::new(&script)
+            .with("in/1", (1..=3000).map(|k| change("c", "after", k)).collect::<String>())
+            .with(
+                "in/2",
+                change("c", "after", 0)
+                    + &change("d", "before", 2999)
+                    + &change("d", "before", 3000)
+                    + &change("c", "after", 3001),
+            );
+        assert_ends_with(&project, &format!("job.sql --workers {workers}"), r#"{"k":3001}"#);
+    }
+}
