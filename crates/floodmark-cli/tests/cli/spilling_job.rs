@@ -39,7 +39,9 @@ pub(crate) fn assert_is_complete(project: &Project, when: &str) {
     rows.sort();
     expected.sort();
     assert_same_rows(&rows, &expected, when);
-    assert_eq!(project.path().join("local").read_dir().unwrap().count(), 0, "{when}");
+    let left =
+        Command::new("find").args(["local", "-mindepth", "1"]).current_dir(project.path()).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&left.stdout), "", "{when}");
 }
 
 /// Aborts the job twice in each step of handling state files, and finishes it. `run` gives it a checkpoint location,

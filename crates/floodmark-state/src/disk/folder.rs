@@ -33,18 +33,23 @@ pub(super) fn default_parent() -> PathBuf {
 
 impl Folder {
     pub(super) fn create(parent: &Path) -> io::Result<Self> {
-        fs::create_dir_all(parent)?;
-        let path = std::path::absolute(parent)?.join(format!("{PREFIX}{}", random_id()));
         let mut builder = fs::DirBuilder::new();
         // State is the job's data, and the parent is often everyone's.
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.create(&path)?;
-        // The file gets its name only when it is locked, so no other job can take it for a leftover.
-        let unnamed = path.join("new-lock");
-        let lock = File::create(&unnamed)?;
-        lock.lock()?;
-        fs::rename(unnamed, path.join(LOCK))?;
-        Ok(Self { path, _lock: lock })
+        // Until it is locked, another job may take it for a leftover.
+        loop {
+            fs::create_dir_all(parent)?;
+            let path = std::path::absolute(parent)?.join(format!("{PREFIX}{}", random_id()));
+            builder.create(&path)?;
+            let lock = match File::create(path.join(LOCK)) {
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
+                lock => lock?,
+            };
+            lock.lock()?;
+            if fs::exists(path.join(LOCK))? {
+                return Ok(Self { path, _lock: lock });
+            }
+        }
     }
 }
 
@@ -58,7 +63,9 @@ impl Drop for Folder {
 pub(super) fn remove_abandoned(parent: &Path) {
     let entries = fs::read_dir(parent).into_iter().flatten().flatten();
     for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX)) {
+        // One that a crash has left without its lock is empty.
         if entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && fs::remove_dir(entry.path()).is_err()
             && let Ok(lock) = File::options().write(true).open(entry.path().join(LOCK))
             && lock.try_lock().is_ok()
         {
@@ -89,10 +96,30 @@ mod tests {
             fs::write(folder.join(LOCK), "").unwrap();
             fs::write(folder.join("1.state"), "").unwrap();
         }
+        let half_made = parent.path().join(format!("{PREFIX}half-made"));
+        fs::create_dir(&half_made).unwrap();
         remove_abandoned(parent.path());
+        assert!(!half_made.exists());
         assert_eq!([live.path.exists(), dead.exists(), other.exists()], [true, false, true]);
         let path = live.path.clone();
         drop(live);
         assert!(!path.exists());
+    }
+
+    #[test]
+    fn a_new_folder_is_its_owners_whenever_others_clear_up() {
+        let parent = tempfile::TempDir::new().unwrap();
+        std::thread::scope(|scope| {
+            let owner = scope.spawn(|| {
+                for _ in 0..500 {
+                    let folder = Folder::create(parent.path()).unwrap();
+                    fs::write(folder.path.join("1.state"), "").unwrap();
+                    assert!(folder.path.join(LOCK).exists());
+                }
+            });
+            while !owner.is_finished() {
+                remove_abandoned(parent.path());
+            }
+        });
     }
 }
