@@ -281,17 +281,19 @@ fn a_drain_fires_each_step_only_after_the_one_before_it() {
 
 #[test]
 fn an_unclosed_quote_holds_up_a_growing_file_only_for_a_while() {
-    let options = format!("{WATCH}, 'csv.ignore-parse-errors' = 'true'");
-    let project = reading("in", &options).with("in/a.csv", "0\n\"stray\n");
+    let options = format!("{WATCH}, 'csv.ignore-parse-errors' = 'true', 'csv.header' = 'false'");
+    let project = reading("in", &options).with("in/a.csv", "0\n\"stray\n").with("in/b.csv", "\"first\n");
     let (job, mut next) = (project.start(RUN), 1);
     eventually(|| {
         append(&project, "in/a.csv", lines(next..next + 1));
-        next += 1;
+        append(&project, "in/b.csv", lines(next + 1..next + 2));
+        next += 2;
         std::thread::sleep(std::time::Duration::from_millis(200));
-        (numbers(&job.stdout.text()).len() > 1).then_some(())
-    });
+        numbers(&job.stdout.text()).starts_with(&[0, 1, 2]).then_some(())
+    })
+    .unwrap();
     await_numbers(&job, 0..next);
-    assert_contains(&job.stop_with("TERM").exits(0).stderr, &["1 malformed"]);
+    assert_contains(&job.stop_with("TERM").exits(0).stderr, &["2 malformed"]);
 }
 
 #[test]

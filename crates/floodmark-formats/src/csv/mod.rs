@@ -125,7 +125,7 @@ impl CsvOptions {
         self.fails_on_missing_cells == Some(false)
     }
 
-    fn dialect(&self, delimiter: u8) -> Dialect {
+    pub(crate) fn dialect(&self, delimiter: u8) -> Dialect {
         Dialect {
             delimiter,
             quote: self.quote,

@@ -305,9 +305,9 @@ impl TextReader {
             if length == 0 && seen < wanted && self.mode == Mode::GrowingFile && self.is_one_json_object() {
                 (length, self.is_mid_line) = (seen, true);
             }
-            if length == 0 && seen < wanted {
+            if let Some(csv) = layout.as_csv().filter(|_| length == 0 && seen < wanted) {
                 let (offset, text) = (self.position.offset, &self.pending[..seen]);
-                length = OpenQuote::overdue_len(&mut self.open_quote, &layout, offset, text).unwrap_or(0);
+                length = OpenQuote::overdue_len(&mut self.open_quote, csv.dialect, offset, text).unwrap_or(0);
             }
             let may_wait = !is_last && seen < self.max_bytes();
             if let Some(waiting) = self.look_for_decimal_mark(&mut layout, length).filter(|_| may_wait) {
@@ -385,6 +385,9 @@ impl TextReader {
             self.fill(wanted, seen)?;
             seen = self.pending.len();
             self.try_layout(self.at_end)?;
+            if self.layout.is_none() && seen < wanted && self.has_overdue_quote_in_head() {
+                self.try_layout(true)?;
+            }
             if self.layout.is_none() && seen >= wanted {
                 wanted = self.grow(wanted)?;
             } else if self.mode == Mode::GrowingFile {
@@ -392,6 +395,15 @@ impl TextReader {
             }
         }
         Ok(self.layout.clone())
+    }
+
+    /// The records behind it will never show the layout.
+    fn has_overdue_quote_in_head(&mut self) -> bool {
+        let Syntax::Csv(options) = &self.format.syntax else { return false };
+        let dialect = options.dialect(options.delimiter.unwrap_or(b','));
+        let whole = dialect.whole_records_len(&self.pending);
+        let offset = self.position.offset + whole as u64;
+        OpenQuote::overdue_len(&mut self.open_quote, dialect, offset, &self.pending[whole..]).is_some()
     }
 
     fn try_layout(&mut self, at_end: bool) -> Result<()> {

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::layout::Layout;
+use crate::csv::Dialect;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -21,11 +21,11 @@ impl OpenQuote {
     /// Looks at the text from `offset`, which has no whole record. Gives the length of the first once it has waited enough.
     pub(super) fn overdue_len(
         known: &mut Option<Self>,
-        layout: &Layout,
+        dialect: Dialect,
         offset: u64,
         text: &[u8],
     ) -> Option<usize> {
-        let length = layout.as_csv()?.dialect.unclosed_record_len(text)?;
+        let length = dialect.unclosed_record_len(text)?;
         known.take_if(|quote| quote.offset != offset);
         let quote = known.get_or_insert_with(|| Self { offset, since: Instant::now() });
         (quote.since.elapsed() >= PATIENCE).then_some(length)
