@@ -96,6 +96,11 @@ pub trait Source: Send + Sync + 'static {
         waker: Waker,
     ) -> Result<Box<dyn PartitionReader>>;
 
+    /// Whether it begins with a snapshot, and then takes rows of that back. What is left of its past is then of no use.
+    fn starts_with_snapshot(&self) -> bool {
+        false
+    }
+
     /// Whether its partitions are parts of one log, with no watermarks to order them. One worker then reads them in turn.
     fn is_one_log(&self) -> bool {
         false
@@ -215,7 +220,16 @@ pub struct Decoded {
     pub empty_records: u64,
     /// By the source's own clock, no later record is from before this. See [`WatermarkSettings::progress_delay`](crate::WatermarkSettings::progress_delay).
     pub progress: Option<EpochMillis>,
+    /// Set if the rows are from a snapshot of a table.
+    pub snapshot: Option<SnapshotPart>,
     pub(crate) in_order: Option<InOrder>,
+}
+
+/// A snapshot's rows are in no order of time, so the watermarks that they give count only after the last.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SnapshotPart {
+    MoreFollows,
+    Last,
 }
 
 /// Gives a chunk's records and the cursor after them.
@@ -231,6 +245,7 @@ impl Decoded {
             malformed: Vec::new(),
             empty_records: 0,
             progress: None,
+            snapshot: None,
             in_order: None,
         }
     }

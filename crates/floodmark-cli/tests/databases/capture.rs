@@ -12,6 +12,8 @@ crate::on_both_servers!(
     a_truncation_is_an_error_unless_it_is_skipped,
     what_the_server_lacks_comes_with_the_statement_that_mends_it,
     a_quiet_table_does_not_stall_a_temporal_join,
+    no_row_of_a_snapshot_is_late,
+    an_edit_that_needs_the_past_must_start_afresh,
     the_start_up_mode_says_what_is_read,
     a_row_that_is_kept_with_its_commit_time_is_taken_back,
 );
@@ -170,6 +172,63 @@ fn a_quiet_table_does_not_stall_a_temporal_join(kind: Kind) {
         table_of(&job.stdout.wait_for("second\"}}\n")),
         [json!({"id": 1, "name": "first"}), json!({"id": 2, "name": "second"})]
     );
+}
+
+fn no_row_of_a_snapshot_is_late(kind: Kind) {
+    let database =
+        Database::new(kind, "CREATE TABLE visits (id INT PRIMARY KEY, t INT)").capturing(&["visits"]);
+    // By key, the latest comes first.
+    database.sql(&format!("INSERT INTO visits SELECT n, 5000 - n FROM {}", Database::numbers(kind, 5000)));
+    let project = Project::new(&format!(
+        "CREATE TABLE t (id INT, t INT, ts AS TO_TIMESTAMP_LTZ(t, 0), WATERMARK FOR ts AS ts) WITH ({});
+         SELECT MAX(t) AS latest, COUNT(*) AS n FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '2000' SECOND(4))
+         GROUP BY window_start, window_end;",
+        database.cdc("visits")
+    ));
+    let job = project.start(&format!("{RUN} --workers 1 --set floodmark.batch-size=2kb"));
+    assert_eq!(
+        table_of(&job.stdout.wait_for("3999,\"n\":2000}}\n")),
+        [json!({"latest": 1999, "n": 2000}), json!({"latest": 3999, "n": 2000})]
+    );
+}
+
+fn an_edit_that_needs_the_past_must_start_afresh(kind: Kind) {
+    let database = items(kind);
+    let script = |total: &str| {
+        format!(
+            "CREATE TABLE t (id INT, name STRING) WITH ({}); SELECT name, {total} FROM t GROUP BY name;",
+            database.cdc("items")
+        )
+    };
+    let project = Project::new(&script("SUM(id)"));
+    started(&project).stop_with("TERM").exits(0);
+    let project = project.with("job.sql", script("SUM(2 * id)"));
+    for flag in ["--rebuild", "--rebuild=partial"] {
+        assert_contains(&project.run(&format!("{RUN} {flag}")).exits(2).stderr, &["afresh"]);
+    }
+}
+
+#[test]
+fn a_key_that_may_repeat_within_a_transaction_is_refused_and_not_needed() {
+    let tables = "CREATE TABLE items (id INT PRIMARY KEY DEFERRABLE, name TEXT); INSERT INTO items VALUES (1, 'first'), (2, 'second');
+                  CREATE TABLE copies (id INT PRIMARY KEY, name TEXT)";
+    let database = Database::new(Kind::Postgres, tables).capturing(&["items"]);
+    assert_contains(
+        &reading(&database.cdc("items")).run(RUN).exits(2).stderr,
+        &["DEFERRABLE", "leave the PRIMARY KEY out"],
+    );
+
+    let project = Project::new(&format!(
+        "CREATE TABLE t (id INT, name STRING) WITH ({});
+         CREATE TABLE copies (id INT, name STRING, PRIMARY KEY (id) NOT ENFORCED) WITH ({});
+         INSERT INTO copies SELECT * FROM t;",
+        database.cdc("items"),
+        database.jdbc("copies")
+    ));
+    let (mut job, copies) = (project.start(RUN), "SELECT id, name FROM copies");
+    database.await_rows(&mut job, copies, &["1,first", "2,second"]);
+    database.sql("UPDATE items SET id = 3 - id");
+    database.await_rows(&mut job, copies, &["1,second", "2,first"]);
 }
 
 fn a_row_that_is_kept_with_its_commit_time_is_taken_back(kind: Kind) {

@@ -26,6 +26,8 @@ pub(super) struct PartitionContext<'a> {
     pub(super) partition: &'a str,
     pub(super) origin: Origin,
     pub(super) is_bounded: bool,
+    /// Whether the rows are from a [snapshot](crate::source::SnapshotPart).
+    pub(super) is_snapshot: bool,
 }
 
 pub(super) struct PartitionWatermarks {
@@ -34,7 +36,7 @@ pub(super) struct PartitionWatermarks {
     generator: Option<Box<dyn WatermarkGenerator>>,
     pub(super) settings: WatermarkSettings,
     pub(super) watermark: EpochMillis,
-    /// The highest that was generated. It is ahead while it waits for a periodic tick.
+    /// The highest that was generated. It is ahead while it waits for a periodic tick, or for the end of a snapshot.
     generated: EpochMillis,
     pub(super) timestamps: Timestamps,
     /// Suspects in this run.
@@ -93,7 +95,8 @@ impl PartitionWatermarks {
         self.timestamps.largest_jump = marks.jump.and_then(with_offset).or(self.timestamps.largest_jump);
         self.timestamps.first_suspect = self.timestamps.first_suspect.or(marks.suspect.and_then(with_offset));
         self.generated = marks.watermark;
-        if env.context.order == Order::Arrival && self.settings.periodic.is_some() {
+        if read_from.is_snapshot || (env.context.order == Order::Arrival && self.settings.periodic.is_some())
+        {
             marks.marks.clear();
         }
         if let Some(timestamps) = &marks.watched {
@@ -166,9 +169,14 @@ impl PartitionWatermarks {
         Ok(self.raise(env, self.generated.max(asked.unwrap_or(MIN_WATERMARK)), steps))
     }
 
-    /// Passes on a watermark that waited for a tick, and frees the generator.
-    pub(super) fn end(&mut self, env: Environment<'_>, steps: &mut Vec<EpochMillis>) {
+    /// Passes on a watermark that has waited.
+    pub(super) fn catch_up(&mut self, env: Environment<'_>, steps: &mut Vec<EpochMillis>) {
         self.raise(env, self.generated, steps);
+    }
+
+    /// Frees the generator.
+    pub(super) fn end(&mut self, env: Environment<'_>, steps: &mut Vec<EpochMillis>) {
+        self.catch_up(env, steps);
         self.generator = None;
     }
 

@@ -121,7 +121,7 @@ impl<'a> Overdue<'a> {
             Some(partition) => format!("Partition '{}' does not answer.", partition.name),
             None if activity.partitions.is_empty() => match self.report.outages.first() {
                 Some(outage) => {
-                    format!("It has no partitions yet, and the job cannot reach {}.", outage.server)
+                    format!("It has no partitions yet, and the job waits for {}.", outage.server)
                 }
                 None if !activity.may_grow => {
                     "The job is still starting: it waits for its checkpoint location or a server.".to_owned()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, StringArray, TimestampMillisecondArray};
 use floodmark_base::{Result, bail};
 use floodmark_expr::{DataType, Evaluator, Expr, Field, RowKind, Rows, SessionContext};
-use floodmark_runtime::source::{Chunk, Decoded};
+use floodmark_runtime::source::{Chunk, Decoded, SnapshotPart};
 use floodmark_time::EpochMillis;
 
 use super::cursor::CdcCursor;
@@ -64,16 +64,29 @@ pub(super) struct Batch {
     pub(super) rows: Cells,
     pub(super) kinds: Vec<RowKind>,
     pub(super) times: Vec<EpochMillis>,
+    is_snapshot: bool,
 }
 
 impl Batch {
     pub(super) fn new(decoder: Arc<Decoder>) -> Self {
-        Self { rows: Cells::new(decoder.fields.len()), decoder, kinds: Vec::new(), times: Vec::new() }
+        Self {
+            rows: Cells::new(decoder.fields.len()),
+            decoder,
+            kinds: Vec::new(),
+            times: Vec::new(),
+            is_snapshot: false,
+        }
     }
 
     /// The rows of a snapshot are from before all time.
     pub(super) fn of_snapshot(decoder: Arc<Decoder>, rows: Cells) -> Self {
-        Self { decoder, kinds: vec![RowKind::Insert; rows.len()], times: vec![0; rows.len()], rows }
+        Self {
+            decoder,
+            kinds: vec![RowKind::Insert; rows.len()],
+            times: vec![0; rows.len()],
+            rows,
+            is_snapshot: true,
+        }
     }
 
     /// Counts its rows in the cursor, which is otherwise past them already.
@@ -81,9 +94,13 @@ impl Batch {
         let offsets = cursor.rows..cursor.rows + self.rows.len() as u64;
         let (settings, size_bytes, time) = (Arc::clone(settings), self.rows.size_bytes(), cursor.time);
         cursor.rows = offsets.end;
+        let has_more = cursor.tables.values().any(|table| table.needs_snapshot);
+        let snapshot =
+            self.is_snapshot.then_some(if has_more { SnapshotPart::MoreFollows } else { SnapshotPart::Last });
         let decode = move || {
             let mut decoded = Decoded::new(self.decode(&settings)?, offsets.collect());
             decoded.progress = (time > 0).then_some(time);
+            decoded.snapshot = snapshot;
             Ok(decoded)
         };
         Ok(Chunk { size_bytes, cursor: write_cursor(cursor)?, decode: Box::new(decode) })

@@ -108,6 +108,10 @@ impl Source for CdcSource {
         self.settings.startup == Startup::SnapshotOnly
     }
 
+    fn starts_with_snapshot(&self) -> bool {
+        self.settings.startup == Startup::Initial
+    }
+
     fn stays_with_coordinator(&self) -> bool {
         true
     }

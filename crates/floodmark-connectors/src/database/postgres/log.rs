@@ -138,6 +138,19 @@ impl Wal<'_> {
                 problems.add(format!("{part} is not logged; run `ALTER TABLE {part} SET LOGGED`"));
             }
         }
+        // Within a transaction two rows may then have one key, and the deletion of either would take the other.
+        let sql = "SELECT conname::text, (SELECT jsonb_agg(attname) FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY(conkey))::text
+                   FROM pg_constraint WHERE conrelid = $1::regclass AND contype IN ('p', 'u') AND condeferrable";
+        let key_names = table.names(&declared_key);
+        for [constraint, columns] in server.rows(sql, &[name.as_bytes()])? {
+            let is_key = |columns: Vec<String>| columns.iter().all(|column| key_names.contains(column));
+            if serde_json::from_str(&columns).is_ok_and(is_key) {
+                problems.add(format!(
+                    "the key of {name} may repeat within a transaction, since {} is DEFERRABLE; leave the PRIMARY KEY out of CREATE TABLE",
+                    Postgres.quote(&constraint)
+                ));
+            }
+        }
         let sql = "SELECT row_security_active($1)::text, (relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = oid))::text
                    FROM pg_class WHERE oid = $1::regclass";
         let [hides_rows, has_heirs] = server.row(sql, &[name.as_bytes()])?.unwrap_or_default();

@@ -325,8 +325,13 @@ impl<'a> OperatorStage<'a> {
         *rows_seen += rows;
         self.activity.rows_out += rows;
         let is_bounded = env.topology().is_bounded(node);
-        let read_from =
-            PartitionContext { source: &env.topology().nodes[node].name, partition: "", origin, is_bounded };
+        let read_from = PartitionContext {
+            source: &env.topology().nodes[node].name,
+            partition: "",
+            origin,
+            is_bounded,
+            is_snapshot: false,
+        };
         let generate =
             || generator.generate(env, &read_from, batch, &mut positions, &mut self.chain.steps[0]);
         let batch = env.call(node, &mut self.activity.busy, generate)?;

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use floodmark_base::show::ShowCount;
-use floodmark_base::{Error, Result, error};
+use floodmark_base::{Error, Result, bail, error};
 use floodmark_state::checkpoint::{Checkpoint, Section};
 use floodmark_time::{EpochMillis, MIN_WATERMARK};
 use serde::{Deserialize, Serialize};
@@ -157,6 +157,11 @@ impl Replay {
                         let first = first_cursors.get(&index).map(|cursor| &cursor.0[..]);
                         env.guarded(known.node, || source.rewind(env.context, present, first))?
                     }
+                    None if source.starts_with_snapshot() => bail!(
+                        IncompatibleState,
+                        "{name} cannot give its past, which the rebuild needs. The job's state and output are as they \
+                         were.\nStart the job afresh, with another checkpoint location: it then takes a new snapshot."
+                    ),
                     None if source.past() == Past::Gone => lost("what it has given cannot be read again"),
                     None => lost("a file or partition that the job has read is gone"),
                 };

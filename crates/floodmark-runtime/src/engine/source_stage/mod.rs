@@ -24,7 +24,7 @@ use super::topology::Stage;
 use crate::Source;
 use crate::monitor::{Activity, DropReason, Dropped, PartitionState, RecordId, UnlistedPartitions};
 use crate::position::{Point, Positions};
-use crate::source::{Decoded, Malformed};
+use crate::source::{Decoded, Malformed, SnapshotPart};
 
 /// A chunk costs what it sends, plus this share of its own size for what folding may have kept of it.
 const UNSENT_SHARE: usize = 8;
@@ -265,7 +265,7 @@ impl<'a> SourceStage<'a> {
         decoded: Decoded,
         downstream: &mut dyn Downstream,
     ) -> Result<()> {
-        let Decoded { batch, offsets, marks, malformed, empty_records, progress, .. } = decoded;
+        let Decoded { batch, offsets, marks, malformed, empty_records, progress, snapshot, .. } = decoded;
         let (env, now) = (self.env, self.env.context.clock.now());
         if offsets.len() != batch.num_rows() {
             bail!(Internal, "a source gave {} rows with {} offsets", batch.num_rows(), offsets.len());
@@ -301,6 +301,7 @@ impl<'a> SourceStage<'a> {
             partition: &partition.name,
             origin,
             is_bounded: self.source.is_bounded(),
+            is_snapshot: snapshot.is_some(),
         };
         let next_of_others = |holders: &BTreeSet<Point>| {
             holders.iter().copied().find(|point| point.origin != origin).unwrap_or(Point::END)
@@ -320,6 +321,9 @@ impl<'a> SourceStage<'a> {
             self.chain.push(1, AnyBatch::new(malformed), skipped, &mut feed)?;
         }
         for (generator, steps) in partition.generators.iter_mut().zip(&mut self.chain.steps) {
+            if snapshot == Some(SnapshotPart::Last) {
+                generator.catch_up(env, steps);
+            }
             if let Some((time, delay)) = progress.zip(generator.settings.progress_delay) {
                 generator.raise(env, time - millis(delay), steps);
             }
