@@ -117,8 +117,10 @@ impl Descriptor {
         let count = |parts: &[Part], like: &Part| {
             parts.iter().filter(|part| part.kind() == like.kind() && part.hash != UNUSED).count()
         };
+        // Only numbered parts are places in a state's layout.
         let is_extra = |part: &Part, few: &[Part], many: &[Part]| {
             self.branches.len() == present.branches.len()
+                && part.role != part.kind()
                 && count(few, part) < count(many, part)
                 && lacks(few, part)
         };

@@ -50,3 +50,18 @@ fn keys_that_are_gone_are_deleted_and_lost_records_are_named() {
     assert_contains(&refused.stderr, &["cannot give its past", "--rebuild=partial"]);
     run_until(&project, "one.sql --rebuild=partial", &output, &["0,25"]);
 }
+
+#[test]
+fn a_renamed_key_column_needs_a_rebuild_that_deletes_the_old_keys() {
+    let (input, output) = (Topic::new("renamed-in", 1), Topic::new("renamed-out", 1));
+    input.send_numbers(0, [1, 3]);
+    let old = script(&input, &output, 2).replace("'key.format' = 'csv'", "'key.format' = 'json'");
+    let project = Project::new(&old).with("next.sql", old.replace("(k", "(parity"));
+    run_until(&project, "job.sql", &output, &["1,4"]);
+    assert_contains(
+        &project.run("run next.sql --checkpoints state").exits(2).stderr,
+        &["the key of the messages"],
+    );
+    input.send_numbers(0, [5]);
+    run_until(&project, "next.sql --rebuild", &output, &["1,9"]);
+}

@@ -40,18 +40,18 @@ impl Builder<'_> {
         branches.into_iter().map(branch).collect()
     }
 
-    /// The same for a query's results. To drop the rows with NULL in a NOT NULL column is a filter like any other. To fail on
-    /// them is none, so that may give way to either remedy.
+    /// The same for a query's results. A NOT NULL column is a filter like any other, whether it drops rows or holds them back.
     fn branches_of_results(&self, output: &Output, role: impl Fn(usize) -> Option<String>) -> Vec<Vec<Part>> {
-        let columns = output.sink.iter().flat_map(|table| table.written_columns());
-        let nulls = columns.filter(|_| output.plan.is_updating()).filter_map(|(_, own)| {
-            let Column { name, data_type, .. } = &own.column;
-            let fate = if data_type.nullable {
-                "written"
-            } else {
-                self.options.drops_null_rows.then_some("dropped")?
-            };
-            Some(setting(format!("a row with NULL in `{name}`"), fate.to_owned()))
+        let targets = output.sink.iter().flat_map(|table| table.written_columns());
+        let nullable = targets
+            .zip(&output.plan.columns)
+            .filter(|(_, own)| own.data_type.nullable && output.plan.is_updating());
+        let nulls = nullable.map(|((_, target), _)| {
+            let Column { name, data_type, .. } = &target.column;
+            setting(
+                format!("a row with NULL in `{name}`"),
+                if data_type.nullable { "written" } else { "not written" }.to_owned(),
+            )
         });
         let nulls: Vec<_> = nulls.collect();
         let branches = self.branches(&output.plan, self.lineage.results_of(&output.plan, role));
@@ -95,9 +95,11 @@ impl Builder<'_> {
             None if keeps_rows => Some(format!("column {}", index + 1)),
             None => plan.is_updating().then(|| format!("column {}", plan.columns[index].name)),
         };
+        let mut branches = self.branches_of_results(output, role);
+        branches.iter_mut().for_each(|parts| parts.extend(output.sink.as_deref().and_then(message_key)));
         let descriptor = Descriptor {
             shape: hash(&(types, keeps_rows.then_some(key))),
-            branches: self.branches_of_results(output, role),
+            branches,
             past: self.past_of_results(plan),
             is_updating: plan.is_updating(),
             has_updating_results: true,
@@ -135,6 +137,14 @@ impl Builder<'_> {
             ..Descriptor::default()
         }
     }
+}
+
+/// In a topic the names are part of a key, so a message under other names would replace none.
+fn message_key(table: &Table) -> Option<Part> {
+    let is_topic = table.capabilities.storage.iter().any(|storage| matches!(storage, Storage::Log(_)));
+    let key = table.primary_key.as_ref().filter(|_| is_topic)?;
+    let names: Vec<_> = key.iter().map(|&column| table.columns[column].column.name.as_str()).collect();
+    Some(setting("the key of the messages".to_owned(), names.join(", ")))
 }
 
 fn setting(role: String, text: String) -> Part {
