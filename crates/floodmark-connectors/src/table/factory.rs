@@ -125,6 +125,8 @@ pub struct ScanRequest<'a> {
     pub tolerated: Vec<&'a str>,
     /// Whether the scan remembers each key's row, so that a change need not hold the old one.
     pub knows_old_rows: bool,
+    /// Whether its partitions follow one another as parts of one log, with no watermarks to order them.
+    pub is_one_log: bool,
     /// Over the `columns`: no other rows are needed. The source may give them all the same.
     pub filter: Option<Expr>,
 }

@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 use super::Topology;
 use super::topology::{LinkRole, Stage};
 use crate::Order;
-use crate::graph::{NodeKind, Waiting};
+use crate::graph::{NodeKind, SourceSpec, Waiting};
 use crate::monitor::WaitsFor;
 
 impl Topology {
@@ -43,8 +43,9 @@ impl Topology {
                 let stage = &self.stages[index];
                 let (has_positions, lag_ms) = match &self.nodes[stage.node].kind {
                     // Without watermarks, each partition would wait for the end of the one before it.
-                    NodeKind::Source(spec) => {
-                        (spec.source.is_bounded() || spec.source.emits_watermarks() || generator > 0, 0)
+                    NodeKind::Source(SourceSpec { source, .. }) => {
+                        let has_watermarks = source.emits_watermarks() || generator > 0;
+                        (has_watermarks || source.is_bounded() || source.is_one_log(), 0)
                     }
                     NodeKind::Operator(spec) => {
                         (stage.has_positions, stage.lag_ms.saturating_add(spec.watermark_delay_ms))

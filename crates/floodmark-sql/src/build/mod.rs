@@ -61,6 +61,7 @@ pub(crate) struct Builder<'a> {
     accumulated_tables: BTreeSet<usize>,
     /// Those whose rows an operator finds again by their values.
     kept_tables: BTreeSet<usize>,
+    timed_tables: BTreeSet<usize>,
     /// Those that a temporal join reads versions of.
     versioned_tables: BTreeSet<usize>,
     /// What is read of each scan, by its address.
@@ -111,6 +112,7 @@ impl<'a> Builder<'a> {
             drops: Drops::new(host.as_ref().is_some_and(|host| host.wants_dropped_rows())),
             accumulated_tables: BTreeSet::new(),
             kept_tables: BTreeSet::new(),
+            timed_tables: BTreeSet::new(),
             versioned_tables: BTreeSet::new(),
             graph,
             environment: Environment {
@@ -147,6 +149,7 @@ impl<'a> Builder<'a> {
         self.exact_lineage = Lineage::exact(outputs.iter().map(|output| &output.plan));
         self.accumulated_tables = table_use::accumulated_tables(outputs);
         self.kept_tables = table_use::kept_tables(outputs);
+        self.timed_tables = table_use::timed_tables(outputs);
         self.versioned_tables = table_use::versioned_tables(outputs);
         self.without_old_rows = sink::without_old_rows(self, outputs);
         self.scan_filters = table_use::filters(outputs);

@@ -74,9 +74,7 @@ impl Scanned {
                 let (name, spec) = complete::spec(&read, orders_retractions, demand, &builder.environment);
                 // A retraction of an unknown row is passed on, so its row must not be in a file that is yet to be read. A
                 // file holds nothing up once it has been.
-                let is_in_files =
-                    table.capabilities.storage.iter().any(|own| matches!(own, Storage::Files(_)));
-                (name, if is_in_files && !orders_retractions { spec } else { spec.without_waiting() })
+                (name, if is_in_files(table) && !orders_retractions { spec } else { spec.without_waiting() })
             }
             _ if orders_retractions => retraction_order::spec(self.stream, scan, table, projection, demand),
             _ => return self.stream,
@@ -151,7 +149,12 @@ pub(super) fn build(
         filter.map(|filter| filter.replace(&mut |part| Some(expressions[part.as_column()?].clone())));
     let filter =
         filter.map(|filter| filter.remap_columns(|index| read.partition_point(|&other| other < index)));
-    let mut read = ScanRequest { columns: read, narrowed, tolerated, knows_old_rows: key.is_some(), filter };
+    // Watermarks would interleave the files, and so put a change before the one that it takes back.
+    let is_one_log = table.has_retractions()
+        && is_in_files(table)
+        && !(watermark.is_some() && builder.timed_tables.contains(&table.declaration_index));
+    let mut read =
+        ScanRequest { columns: read, narrowed, tolerated, knows_old_rows: key.is_some(), is_one_log, filter };
 
     let name = builder.unique_name(&table.name);
     let (mut stream, is_registered) = source(builder, &name, table, &mut read);
@@ -200,7 +203,7 @@ pub(super) fn build(
         builder.graph.operator(&format!("changes of {name}"), check::balance(&name, table, counts, has_end));
     }
 
-    stream = match watermark {
+    stream = match watermark.filter(|_| !is_one_log) {
         Some(Watermark { column, expression }) => {
             let generator = Generator {
                 time_column: column,
@@ -246,6 +249,10 @@ fn narrowed_columns(
         (data_type != column.data_type).then(|| Field::new(&column.name, data_type))
     });
     narrowed.collect()
+}
+
+fn is_in_files(table: &Table) -> bool {
+    table.capabilities.storage.iter().any(|storage| matches!(storage, Storage::Files(_)))
 }
 
 /// Where a column is among those that are made. It is added if it is not yet.

@@ -7,6 +7,8 @@ use floodmark_expr::Expr;
 use floodmark_planner::Output;
 use floodmark_planner::plan::{Join, JoinStrategy, Node, Plan};
 
+use super::order::{is_stateless, need_not_wait};
+
 /// The filter of each scan's only reader, by the scan's address.
 pub(super) fn filters(outputs: &[Output]) -> HashMap<*const Plan, Expr> {
     let (roots, mut filters) = (|| outputs.iter().map(|output| &output.plan), HashMap::new());
@@ -41,7 +43,7 @@ pub(super) fn kept_tables(outputs: &[Output]) -> BTreeSet<usize> {
             Node::Join(Join { strategy: JoinStrategy::Temporal { .. }, left, .. }) => {
                 Vec::from_iter(is_kept.then_some(left))
             }
-            node if is_kept || !super::order::is_stateless(plan) => node.inputs(),
+            node if is_kept || !is_stateless(plan) => node.inputs(),
             _ => Vec::new(),
         };
         kept.extend(inputs.into_iter().map(Arc::as_ptr));
@@ -60,6 +62,23 @@ pub(super) fn versioned_tables(outputs: &[Output]) -> BTreeSet<usize> {
         Node::Join(Join { strategy: JoinStrategy::Temporal { .. }, right, .. }) => Some(right),
         _ => None,
     }))
+}
+
+/// The same for the tables whose watermarks something may go by.
+pub(super) fn timed_tables(outputs: &[Output]) -> BTreeSet<usize> {
+    let is_watermark = |part: &Expr| part.as_call().is_some_and(|(name, _)| name == "CURRENT_WATERMARK");
+    let is_timed = |plan: &&Arc<Plan>| match &plan.node {
+        Node::Calc { filter, projection, .. } => {
+            filter.iter().chain(projection).any(|expr| expr.any(&mut |part| is_watermark(part)))
+        }
+        Node::Scan { .. } => false,
+        _ => !is_stateless(plan) && !need_not_wait(plan),
+    };
+    let commits_partitions =
+        |output: &&Output| output.sink.as_ref().is_some_and(|sink| !sink.partitioned_by.is_empty());
+    let operators =
+        Plan::inputs_first(outputs.iter().map(|output| &output.plan)).into_iter().filter(is_timed);
+    tables_under(operators.chain(outputs.iter().filter(commits_partitions).map(|output| &output.plan)))
 }
 
 pub(super) fn tables_under<'a>(plans: impl IntoIterator<Item = &'a Arc<Plan>>) -> BTreeSet<usize> {

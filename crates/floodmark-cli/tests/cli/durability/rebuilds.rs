@@ -165,8 +165,7 @@ fn a_window_is_not_written_again_when_a_shorter_delay_leaps_past_the_old_waterma
 /// Keeps the results of a query over the table `s`, whose files are watched, in the folder `path`.
 fn watching(path: &str, column: &str, query: &str) -> String {
     format!(
-        "SET 'table.exec.sink.not-null-enforcer' = 'DROP';
-         CREATE TABLE s (k STRING, v BIGINT) WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'json',
+        "CREATE TABLE s (k STRING, v BIGINT) WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'json',
              'json.ignore-parse-errors' = 'true', 'source.monitor-interval' = '20 ms');
          CREATE TABLE totals (k STRING, {column}) WITH ('connector' = 'filesystem', 'path' = '{path}', 'format' = 'debezium-json');
          CREATE TABLE nowhere (v BIGINT) WITH ('connector' = 'blackhole');
@@ -191,10 +190,13 @@ fn assert_ends_with(project: &Project, arguments: &str, row: &str) {
 }
 
 #[test]
-fn to_drop_rows_with_nulls_is_a_filter_that_needs_a_rebuild() {
-    for columns in [["n BIGINT", "n BIGINT NOT NULL"], ["n BIGINT NOT NULL", "n BIGINT"]] {
-        let [old, new] =
-            columns.map(|column| watching("totals", column, "SELECT k, SUM(v) FROM s GROUP BY k"));
+fn a_not_null_column_is_a_filter_that_needs_a_rebuild() {
+    let (added, removed) = (["n BIGINT", "n BIGINT NOT NULL"], ["n BIGINT NOT NULL", "n BIGINT"]);
+    for (columns, enforcer) in [(added, "DROP"), (removed, "DROP"), (removed, "ERROR")] {
+        let [old, new] = columns.map(|column| {
+            format!("SET 'table.exec.sink.not-null-enforcer' = '{enforcer}';")
+                + &watching("totals", column, "SELECT k, SUM(v) FROM s GROUP BY k")
+        });
         let project = between_lines(&old, [r#"{"k":"a"}"#, r#"{"k":"a","v":5}"#]).with("next.sql", new);
         assert_contains(&run(&project, "next.sql", "").exits(2).stderr, &["NULL in `n`", "--rebuild"]);
         assert_ends_with(&project, "next.sql --rebuild", r#"{"k":"a","n":5}"#);
@@ -220,23 +222,30 @@ fn state_over_dropped_rows_is_rebuilt_into_a_new_place() {
 #[test]
 fn a_deletion_does_not_overtake_its_row_in_an_earlier_file() {
     let change = |op: &str, image: &str, k: u32| format!("{{\"op\":\"{op}\",\"{image}\":{{\"k\":{k}}}}}\n");
-    let timed = ", ts AS TO_TIMESTAMP_LTZ(0, 3), WATERMARK FOR ts AS ts";
-    for (workers, time) in [(1, ""), (3, ""), (3, timed)] {
+    let timed = ", ts AS TO_TIMESTAMP_LTZ(k, 3), WATERMARK FOR ts AS ts";
+    let (key, watched) = ("PRIMARY KEY NOT ENFORCED", ", 'source.monitor-interval' = '20 ms'");
+    let (copy, least) = ("SELECT k FROM s WHERE k > 2998", "SELECT MIN(k) FROM s WHERE k > 2998");
+    for (key, time, options, query) in [
+        (key, "", watched, copy),
+        (key, timed, watched, copy),
+        (key, timed, "", copy),
+        (key, timed, "", least),
+        ("", timed, "", least),
+    ] {
         let script = format!(
-            "CREATE TABLE s (k INT PRIMARY KEY NOT ENFORCED{time}) WITH ('connector' = 'filesystem', 'path' = 'in',
-                 'format' = 'debezium-json', 'source.monitor-interval' = '20 ms');
+            "CREATE TABLE s (k INT {key}{time}) WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'debezium-json'{options});
              CREATE TABLE totals (k INT) WITH ('connector' = 'filesystem', 'path' = 'totals', 'format' = 'debezium-json');
-             INSERT INTO totals SELECT k FROM s WHERE k > 2998;"
+             INSERT INTO totals {query};"
         );
+        let later = [change("d", "before", 2999), change("d", "before", 3000), change("c", "after", 3001)];
         let project = Project::new(&script)
             .with("in/1", (1..=3000).map(|k| change("c", "after", k)).collect::<String>())
-            .with(
-                "in/2",
-                change("c", "after", 0)
-                    + &change("d", "before", 2999)
-                    + &change("d", "before", 3000)
-                    + &change("c", "after", 3001),
-            );
-        assert_ends_with(&project, &format!("job.sql --workers {workers}"), r#"{"k":3001}"#);
+            .with("in/2", later.concat());
+        if options.is_empty() {
+            run(&project, "job.sql", "--workers 3").exits(0);
+            assert_eq!(Vec::from_iter(totals(&project)), [(r#"{"k":3001}"#.to_owned(), 1)], "{script}");
+        } else {
+            assert_ends_with(&project, "job.sql --workers 3", r#"{"k":3001}"#);
+        }
     }
 }

@@ -61,8 +61,8 @@ pub(super) fn source(context: TableContext<'_>, scan: &ScanRequest<'_>) -> Resul
         }
     };
     let mut source = source.monitor(interval);
-    // Nothing else would keep a change from overtaking one in an earlier file.
-    source.is_one_log = interval.is_some() && table.has_retractions() && table.watermark.is_none();
+    // A table that ends is in that order anyway.
+    source.is_one_log = scan.is_one_log && interval.is_some();
     let source = match path_pattern("source.path.regex-pattern", options)? {
         Some(pattern) => source.filter(move |file| is_matched(file, &pattern)),
         None => source,
