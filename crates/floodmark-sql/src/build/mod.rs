@@ -61,6 +61,7 @@ pub(crate) struct Builder<'a> {
     accumulated_tables: BTreeSet<usize>,
     /// Those whose rows an operator finds again by their values.
     kept_tables: BTreeSet<usize>,
+    /// Those whose watermarks something may go by.
     timed_tables: BTreeSet<usize>,
     /// Those that a temporal join reads versions of.
     versioned_tables: BTreeSet<usize>,
