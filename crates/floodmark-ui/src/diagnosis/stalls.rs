@@ -302,8 +302,10 @@ impl<'a> Overdue<'a> {
         let recently = self.report.now.saturating_sub(millis(self.patience));
         let recently = recently.max(holder.watermark_since.saturating_add(millis(self.patience / 2)));
         let has_backlog = !is_read(holder) && holder.backlog.is_some_and(|backlog| !backlog.is_empty());
-        // A file's reader that has bytes, and yet waits, lacks the end of a record.
-        let is_catching_up = has_backlog && !matches!(holder.backlog, Some(Backlog::Bytes(_)));
+        let gets_records = holder.last_record_at.is_some_and(|at| at > recently);
+        // Bytes that give no records may lack the end of one.
+        let is_catching_up =
+            has_backlog && (gets_records || !matches!(holder.backlog, Some(Backlog::Bytes(_))));
         if holder.state == PartitionState::Fetching && (!is_catching_up || !self.report.outages.is_empty()) {
             Cause::UnansweredPartition
         } else if has_backlog {
@@ -312,7 +314,7 @@ impl<'a> Overdue<'a> {
             Cause::AllQuiet
         } else if holder.records == 0 && holder.watermark == MIN_WATERMARK {
             Cause::EmptyPartition
-        } else if holder.last_record_at.is_some_and(|at| at > recently) {
+        } else if gets_records {
             Cause::StalePartition
         } else if others.any(|other| !is_read(other) || is_ahead(other)) {
             Cause::QuietPartition
