@@ -94,9 +94,10 @@ impl Batch {
         let offsets = cursor.rows..cursor.rows + self.rows.len() as u64;
         let (settings, size_bytes, time) = (Arc::clone(settings), self.rows.size_bytes(), cursor.time);
         cursor.rows = offsets.end;
-        let has_more = cursor.tables.values().any(|table| table.needs_snapshot);
-        let snapshot =
-            self.is_snapshot.then_some(if has_more { SnapshotPart::MoreFollows } else { SnapshotPart::Last });
+        let snapshot = self.is_snapshot.then(|| {
+            let has_more = cursor.tables.values().any(|table| table.needs_snapshot);
+            if has_more { SnapshotPart::MoreFollows } else { SnapshotPart::Last }
+        });
         let decode = move || {
             let mut decoded = Decoded::new(self.decode(&settings)?, offsets.collect());
             decoded.progress = (time > 0).then_some(time);
